@@ -1,0 +1,5 @@
+"""The `fidelity` command."""
+
+from fidelity.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,37 @@
+"""Options, declared once so that they mean the same on every command."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+
+def _option(flag: str, metavar: str, text: str, **limits: Any) -> Any:
+    return Option(flag, metavar=metavar, help=text, show_default=False, **limits)
+
+
+Suite = Annotated[str | None, _option("--suite", "NAME", "Run only this suite.")]
+Subject = Annotated[
+    str | None,
+    _option("--subject", "SPEC", "sparx, dcls, jax:FILE.py:FUNCTION or torch:FILE.py:FUNCTION."),
+]
+Ledger = Annotated[
+    Path | None,
+    _option("--ledger", "DIR", "By default the project's ledger/, else the one in the package."),
+]
+Seed = Annotated[int, Option("--seed", metavar="N", help="Decides the fresh cases.")]
+Cases = Annotated[int | None, _option("--cases", "N", "Fresh cases for each suite.", min=0)]
+Jobs = Annotated[
+    int | None, _option("--jobs", "N", "Worker processes. They never change the result.", min=1)
+]
+Failures = Annotated[
+    Path, Option("--failures", metavar="DIR", help="Where failing cases are saved.")
+]
+Reason = Annotated[
+    str | None, _option("--reason", "TEXT", "Why. Needed if a limit would be loosened.")
+]
+Dtype = Annotated[
+    str | None,
+    _option("--dtype", "NAME", "float32 or float64. By default the narrowest that holds the file."),
+]
+Json = Annotated[Path | None, _option("--json", "FILE", "Also write the results as JSON.")]

@@ -1,0 +1,107 @@
+"""`fidelity check`: judge against the ledger, and leave it untouched."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from fidelity.commands import outcome
+from fidelity.commands.gate import Choice, Gate, PathLike, chosen_gates
+from fidelity.engine.case import Case
+from fidelity.engine.survey import Progress, prepare, quiet, smallest, survey
+from fidelity.engine.tally import Tally
+from fidelity.engine.workers import Workers
+from fidelity.errors import CannotJudge
+from fidelity.ledger import store
+from fidelity.ledger.run import Run, SuiteRun
+from fidelity.ledger.schema import BUILT_IN
+
+
+def check(
+    suite: str | None = None,
+    *,
+    subject: str | None = None,
+    ledger: PathLike | None = None,
+    seed: int = 0,
+    cases: int | None = None,
+    jobs: int | None = None,
+    failures: PathLike = "failures",
+    progress: Progress = quiet,
+) -> Run:
+    """Replay the corpus and the ledger's cases, search `cases` fresh ones a suite, and judge them.
+
+    The smallest failing cases are saved in the folder `failures`. Raises `CannotJudge` where the
+    command line would exit with 2.
+    """
+    choice = Choice(suite, subject, ledger)
+    book = store.for_reading(choice.ledger_path)
+    gates = chosen_gates(choice, book)
+    notes = []
+    if suite is None and subject is None:
+        notes = [
+            f"not run: {g.suite.name} has no rows in {book.path}" for g in gates if not g.section
+        ]
+        gates = [gate for gate in gates if gate.section]
+    others = [
+        section.owner
+        for section in book.head.sections
+        if section.owner != BUILT_IN and all(gate.section is not section for gate in gates)
+    ]
+    if not gates:
+        raise CannotJudge(
+            f"{book.path} has rows only for {', '.join(others) or 'other suites'}; "
+            "name what to judge with --subject or --suite"
+        )
+    notes += [f"not run: {owner}, which has rows; name its file with --subject" for owner in others]
+
+    with Workers(jobs) as workers:
+        runs = [examine(gate, workers, seed, cases, Path(failures), progress)[0] for gate in gates]
+    for gate, run in zip(gates, runs, strict=True):
+        if (
+            gate.section
+            and gate.section.search.corpus != run.search.corpus
+            and run.verdict != "broken"
+        ):
+            raise CannotJudge(
+                f"the corpus of {run.suite} is not the one that {book.path} was recorded on, so "
+                "drift cannot be judged; run `fidelity record`"
+            )
+    return Run(command="check", suites=runs, notes=notes)
+
+
+def examine(
+    gate: Gate,
+    workers: Workers,
+    seed: int,
+    cases: int | None,
+    folder: Path,
+    progress: Progress,
+    *,
+    ceilings: bool = False,
+    extra: Sequence[Case] = (),
+) -> tuple[SuiteRun, Tally]:
+    """One gate's search. With `ceilings`, the ledger gives its cases but not its limits."""
+    started = time.monotonic()
+    bench = gate.bench(ceilings=ceilings)
+    progress(gate.suite.name, 0, 1)
+    facts = prepare(bench, workers)
+    stored = [*gate.stored_cases(), *extra]
+    fresh = gate.suite.check_cases if cases is None else cases
+    tally = survey(bench, workers, stored=stored, cases=fresh, seed=seed, progress=progress)
+    breaches = smallest(bench, workers, tally.failures, progress)
+    recorded = gate.section is not None and not ceilings
+    run = outcome.suite_run(
+        gate,
+        tally,
+        seed=seed,
+        seconds=time.monotonic() - started,
+        facts=facts,
+        results=(
+            outcome.against_rows(gate, bench, tally)
+            if recorded
+            else outcome.by_limits_alone(bench, tally)
+        ),
+        failures=[outcome.saved_failure(gate, bench, breach, folder) for breach in breaches],
+        recorded=recorded,
+        notes=[],
+    )
+    return run, tally

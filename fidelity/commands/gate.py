@@ -1,0 +1,97 @@
+"""A suite and its subjects, with the limits that a ledger sets for them."""
+
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fidelity import suites
+from fidelity.engine.case import Case, CaseFile
+from fidelity.engine.search import Bench
+from fidelity.engine.suite import Key, Suite
+from fidelity.ledger.schema import BUILT_IN, Row, Section
+from fidelity.ledger.store import Ledger
+from fidelity.subjects.subject import Source, Subject
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user asked to have judged. A replay command repeats it."""
+
+    suite: str | None = None
+    subject: str | None = None
+    ledger: PathLike | None = None
+
+    @property
+    def ledger_path(self) -> Path | None:
+        return None if self.ledger is None else Path(self.ledger)
+
+    def replay(self, file: Path) -> str:
+        options = {"--subject": self.subject, "--ledger": self.ledger}
+        words = [word for name, value in options.items() if value for word in (name, str(value))]
+        target = str(file) if not str(file).startswith("-") else f"./{file}"
+        return shlex.join(["fidelity", "compare", target, *words])
+
+
+@dataclass
+class Gate:
+    """Built by `Gate.of`."""
+
+    choice: Choice
+    suite: Suite
+    subjects: tuple[Subject, ...]
+    owner: str
+    ledger: Ledger
+    section: Section | None = field(init=False)
+    rows: dict[Key, Row] = field(init=False)
+    """The recorded rows that these subjects answer for."""
+
+    def __post_init__(self) -> None:
+        head = self.ledger.head if self.ledger.revisions else None
+        self.section = head.section(self.suite.name, self.owner) if head else None
+        left_out = {s.name for s in self.suite.built_in()} - {s.name for s in self.subjects}
+        self.rows = {
+            row.key: row
+            for row in (self.section.rows if self.section else [])
+            if not left_out & {row.subject, row.reference}
+        }
+
+    @classmethod
+    def of(cls, choice: Choice, suite: Suite, ledger: Ledger) -> "Gate":
+        built_in = suite.built_in()
+        if choice.subject is None:
+            return cls(choice, suite, built_in, BUILT_IN, ledger)
+        for subject in built_in:
+            if subject.name == choice.subject.lower():
+                chosen = tuple(s for s in built_in if s.name in (subject.name, subject.peer))
+                return cls(choice, suite, chosen, BUILT_IN, ledger)
+        stranger = suite.stranger(Source.parse(choice.subject))
+        return cls(choice, suite, (stranger,), stranger.name, ledger)
+
+    def bench(self, *, ceilings: bool = False) -> Bench:
+        """Held to the recorded tolerances, or to the ceilings where there are none."""
+        limits = {key: self.suite.row_ceiling(key) for key in self.suite.rows(self.subjects)}
+        for key in () if ceilings else limits.keys() & self.rows.keys():
+            limits[key] = min(limits[key], self.rows[key].tolerance)
+        return Bench(self.suite, self.subjects, limits)
+
+    def stored_cases(self) -> list[Case]:
+        """The witnesses and regression cases."""
+        names = self.section.witnesses if self.section else []
+        return [self.saved_case(CaseFile.read(self.ledger.witness_file(name))) for name in names]
+
+    def saved_case(self, file: CaseFile) -> Case:
+        """The case in a file that the harness wrote, in the mode that it was found in."""
+        case, _ = self.suite.read(file, None)
+        return self.suite.in_mode(case, file.labels.get("mode", case.layout.mode)) or case
+
+
+def chosen_gates(choice: Choice, ledger: Ledger) -> list[Gate]:
+    """The gate of the suite that was named, or of every suite."""
+    if choice.suite or choice.subject:
+        names = [choice.suite or suites.DEFAULT]
+    else:
+        names = list(suites.BUILT_IN)
+    return [Gate.of(choice, suites.find(name), ledger) for name in names]

@@ -1,0 +1,127 @@
+"""`fidelity record`: search deeply, and append what was found to the ledger."""
+
+from pathlib import Path
+
+from fidelity.commands import outcome
+from fidelity.commands.check import examine
+from fidelity.commands.gate import Choice, Gate, PathLike, chosen_gates
+from fidelity.engine.case import Case, CaseFile
+from fidelity.engine.survey import Progress, quiet
+from fidelity.engine.tally import Tally
+from fidelity.engine.workers import Workers
+from fidelity.errors import CannotJudge
+from fidelity.ledger import append, policy, store
+from fidelity.ledger.run import Run, SuiteRun
+from fidelity.ledger.schema import BUILT_IN, Section, witness_name
+
+
+def record(
+    suite: str | None = None,
+    *,
+    subject: str | None = None,
+    ledger: PathLike | None = None,
+    reason: str | None = None,
+    seed: int = 1,
+    cases: int | None = None,
+    jobs: int | None = None,
+    failures: PathLike = "failures",
+    progress: Progress = quiet,
+) -> Run:
+    """Append a revision, unless a subject is over a ceiling or nothing has changed.
+
+    Cases that `check` saved in the folder `failures` become regression cases. Loosening a limit
+    without a `reason` raises `CannotJudge`.
+    """
+    choice = Choice(suite, subject, ledger)
+    book = store.for_writing(choice.ledger_path)
+    # Built-in subjects share rows, so they are recorded together.
+    gates = [
+        Gate.of(Choice(suite, None, ledger), gate.suite, book) if gate.owner == BUILT_IN else gate
+        for gate in chosen_gates(choice, book)
+    ]
+    searches = []
+    with Workers(jobs) as workers:
+        for gate in gates:
+            failed = _once_failed(gate, Path(failures))
+            effort = gate.suite.record_cases if cases is None else cases
+            found = examine(
+                gate, workers, seed, effort, Path(failures), progress, ceilings=True, extra=failed
+            )
+            searches.append((gate, *found, failed))
+    run = Run(command="record", suites=[search[1] for search in searches])
+    if not run.passed:
+        return run.model_copy(update={"notes": ["nothing recorded: a score is over its ceiling"]})
+
+    with append.locked(book.path) as latest:
+        witnesses: dict[str, bytes] = {}
+        changed, loosened, runs = [], [], []
+        for gate, searched, tally, failed in searches:
+            old = latest.head.section(searched.suite, searched.owner) if latest.revisions else None
+            new = _section(gate, searched, tally, failed, old, witnesses)
+            loosened += policy.loosenings(old, new)
+            changed += [] if policy.says_the_same(old, new) else [new]
+            results = [
+                result.model_copy(update={"tolerance": row.tolerance})
+                for result, row in zip(searched.results, new.rows, strict=True)
+            ]
+            runs.append(searched.model_copy(update={"results": results}))
+        reason = (reason or "").strip()
+        if loosened and not reason:
+            more = f" (and {len(loosened) - 3} more)" if len(loosened) > 3 else ""
+            raise CannotJudge(
+                f"nothing recorded: loosening needs --reason. {'; '.join(loosened[:3])}{more}"
+            )
+        if not changed:
+            append.refresh(latest)
+            note = f"nothing changed since revision {latest.head.number}, so nothing was recorded"
+            return Run(command="record", suites=runs, notes=[note])
+        default = "Measured again; no limit was loosened" if latest.revisions else "First record"
+        number = append.append(latest, changed, witnesses, reason or default).number
+    notes = [f"loosened {line}" for line in loosened] + [f"wrote {book.revision_file(number)}"]
+    return Run(command="record", suites=runs, notes=notes, recorded=number)
+
+
+def _once_failed(gate: Gate, folder: Path) -> list[Case]:
+    """The cases that earlier runs of this gate saved."""
+    files = [CaseFile.read(path) for path in sorted(folder.glob("?" * 8 + ".npz"))]
+    own = {"suite": gate.suite.name, "subject": gate.owner}
+    return [gate.saved_case(file) for file in files if own.items() <= file.labels.items()]
+
+
+def _section(
+    gate: Gate,
+    run: SuiteRun,
+    tally: Tally,
+    failed: list[Case],
+    old: Section | None,
+    witnesses: dict[str, bytes],
+) -> Section:
+    """The next section. The files that it names are added to `witnesses`."""
+
+    def keep(case: Case) -> str:
+        data = case.encode(suite=run.suite)
+        witnesses[witness_name(data)] = data
+        return witness_name(data)
+
+    before = {row.key: row for row in old.rows} if old else {}
+    regressions = [*(old.regressions if old else []), *map(keep, failed)]
+    rows = []
+    for result in run.results:
+        found, was = tally.rows[result.key].worst, before.get(result.key)
+        measured = outcome.measurement(
+            gate.bench(ceilings=True), result.key, tally.rows[result.key]
+        )
+        if found and measured.worst and found.score:
+            worst = measured.worst.model_copy(update={"witness": keep(found.case)})
+            measured = measured.model_copy(update={"worst": worst})
+            if was and found.score > was.tolerance:
+                regressions.append(keep(found.case))
+        rows.append(policy.next_row(measured, was))
+    return Section(
+        suite=run.suite,
+        owner=run.owner,
+        search=run.search,
+        environment=run.environment,
+        rows=rows,
+        regressions=list(dict.fromkeys(regressions)),
+    )

@@ -1,0 +1,1 @@
+"""Cases go through subjects and an oracle, and come out as scores."""

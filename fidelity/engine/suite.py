@@ -1,0 +1,171 @@
+"""Everything that the engine needs to know about one operation."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+
+from fidelity.engine.case import Case, CaseFile, Layout
+from fidelity.engine.wide import Real
+from fidelity.subjects.drivers import Call
+from fidelity.subjects.subject import Source, Subject
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+ORACLE = "oracle"
+
+
+class Key(NamedTuple):
+    """Names one row of a suite."""
+
+    mode: str
+    dtype: str
+    subject: str
+    reference: str
+    quantity: str
+
+    def label(self, suite: str) -> str:
+        compared = f"{self.subject} vs {self.reference}"
+        return " / ".join((suite, self.mode, self.dtype, compared, self.quantity))
+
+
+class Exact(NamedTuple):
+    """One quantity for a batch of cases, stacked along the first axis."""
+
+    value: Real
+    scale: np.ndarray
+    """The error of each element that one rounding explains, divided by the unit roundoff."""
+
+
+class Corpus(NamedTuple):
+    """The frozen cases of one layout."""
+
+    ordinary: list[Case]
+    """Dense everyday values, from which the typical error is taken."""
+    probes: list[Case]
+
+
+Role = Literal["defect", "rewrite", "dial"]
+
+
+class Plant(NamedTuple):
+    """A subject whose verdict is known, for measuring the gate itself.
+
+    A defect must fail and a rewrite must pass. A dial is a defect that takes a `size` keyword.
+    """
+
+    role: Role
+    kind: str
+    name: str
+    subject: Subject
+
+
+class Suite(ABC):
+    """One operation: its cases, subjects, oracle and ceilings."""
+
+    name: str
+    check_cases = 2000
+    """How many fresh cases `check` searches by default."""
+    record_cases = 60_000
+
+    @abstractmethod
+    def built_in(self) -> tuple[Subject, ...]:
+        """The subjects that a plain check compares."""
+
+    @abstractmethod
+    def stranger(self, source: Source) -> Subject:
+        """A user's own function as a subject."""
+
+    @abstractmethod
+    def quantities(self, mode: str) -> Mapping[str, str]:
+        """What is compared: the driver's name for each quantity, and what people call it."""
+
+    @abstractmethod
+    def ceiling(self, mode: str, quantity: str) -> float:
+        """The highest score against the oracle that rounding can explain."""
+
+    @abstractmethod
+    def landmarks(self) -> Sequence[Layout]:
+        """The layouts that every run covers."""
+
+    @abstractmethod
+    def corpus(self, layout: Layout) -> Corpus:
+        """The frozen cases of one landmark."""
+
+    @abstractmethod
+    def shapes(self) -> SearchStrategy[tuple[int, ...]]:
+        """Further shapes to search."""
+
+    @abstractmethod
+    def cases(
+        self, layout: Layout, *, count: int = 1, salt: int = 0, beyond: bool = True
+    ) -> SearchStrategy[list[Case]]:
+        """`count` related cases. `beyond` admits those outside the domain asked of a stranger."""
+
+    @abstractmethod
+    def cost(self, layout: Layout) -> float:
+        """The work of judging one case, where the smallest costs about 1."""
+
+    @abstractmethod
+    def call(self, subject: Subject, case: Case) -> Call | None:
+        """How `subject` evaluates `case`, or None if a departure says that it cannot."""
+
+    @abstractmethod
+    def exact(
+        self, cases: Sequence[Case], subjects: Sequence[Subject]
+    ) -> Mapping[str, Mapping[str, Exact]]:
+        """For each subject's name and each quantity, what it should give on cases of one layout."""
+
+    def departure(self, subject: Subject, case: Case) -> str | None:
+        """The name of the known difference that `case` lands on for `subject`, if any."""
+        return None
+
+    @abstractmethod
+    def simpler(self, case: Case) -> Iterator[Case]:
+        """Cases that are simpler than `case`, the boldest first."""
+
+    @abstractmethod
+    def describe(self, case: Case) -> str:
+        """`case` in a few words."""
+
+    @abstractmethod
+    def read(self, file: CaseFile, dtype: str | None) -> tuple[Case, list[str]]:
+        """The case in a file, with notes on anything that was assumed or left out."""
+
+    @abstractmethod
+    def in_mode(self, case: Case, mode: str) -> Case | None:
+        """The same arrays as a case of another mode, if they make one."""
+
+    def plants(self) -> Sequence[Plant]:
+        """The layers that `fidelity selftest` tries. Only workers call this."""
+        return ()
+
+    def rows(self, subjects: Sequence[Subject]) -> list[Key]:
+        """Every row that `subjects` are judged on."""
+        return [
+            Key(mode, dtype, subject.name, reference, quantity)
+            for mode in dict.fromkeys(mode for subject in subjects for mode in subject.modes)
+            for dtype in dict.fromkeys(dtype for subject in subjects for dtype in subject.dtypes)
+            for subject, reference in pairs(running(subjects, mode, dtype))
+            for quantity in self.quantities(mode).values()
+        ]
+
+    def row_ceiling(self, key: Key) -> float:
+        """Two subjects may each be at their ceiling, on opposite sides of the oracle."""
+        return self.ceiling(key.mode, key.quantity) * (1 if key.reference == ORACLE else 2)
+
+
+def running(subjects: Sequence[Subject], mode: str, dtype: str) -> list[Subject]:
+    """Those of `subjects` that have this mode and dtype."""
+    return [subject for subject in subjects if mode in subject.modes and dtype in subject.dtypes]
+
+
+def pairs(subjects: Sequence[Subject]) -> list[tuple[Subject, str]]:
+    """Each subject with each reference that it is compared with."""
+    names = {subject.name for subject in subjects}
+    peers = [(subject, subject.peer) for subject in subjects if subject.peer in names]
+    return [(subject, ORACLE) for subject in subjects] + [(s, peer) for s, peer in peers if peer]

@@ -1,0 +1,88 @@
+"""One whole search: load the subjects, plan, perform, and shrink what failed."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from fidelity.engine import environment
+from fidelity.engine.case import Case
+from fidelity.engine.judge import Finding
+from fidelity.engine.search import Bench, perform, plan
+from fidelity.engine.shrink import shrink
+from fidelity.engine.suite import ORACLE, Key
+from fidelity.engine.tally import Tally
+from fidelity.engine.workers import Workers
+from fidelity.errors import CannotJudge
+
+Progress = Callable[[str, int, int], None]
+"""Told what is going on, how much of it is done, and how much there is."""
+
+
+def quiet(activity: str, done: int, total: int) -> None:
+    """Report no progress."""
+
+
+class Breach(NamedTuple):
+    """The smallest case on which a row failed."""
+
+    key: Key
+    finding: Finding
+    also: list[Key]
+    """The other failed rows that this one stands for."""
+
+
+def prepare(bench: Bench, workers: Workers) -> dict[str, str]:
+    """Load the subjects in the workers, and describe the environment that they run in."""
+    return list(workers.map(_load, [(bench,)] * workers.jobs)).pop()
+
+
+def _load(bench: Bench) -> dict[str, str]:
+    for subject in bench.subjects:
+        subject.load()
+    return environment.describe()
+
+
+def survey(
+    bench: Bench,
+    workers: Workers,
+    *,
+    stored: Sequence[Case] = (),
+    cases: int,
+    seed: int,
+    progress: Progress = quiet,
+) -> Tally:
+    """Judge the corpus, the `stored` cases and `cases` fresh ones."""
+    if cases < 0:
+        raise CannotJudge(f"cases must be 0 or more, not {cases}")
+    tasks = workers.call(plan, bench, stored, cases, seed)
+    tally = Tally()
+    for done, part in enumerate(workers.map(perform, ((bench, task) for task in tasks)), 1):
+        tally.merge(part)
+        progress(bench.suite.name, done, len(tasks))
+    return tally
+
+
+def leading(failures: dict[Key, Finding]) -> list[Breach]:
+    """One breach for each subject and mode, since one defect usually breaks many rows.
+
+    A row between two subjects only leads when neither of them failed against the oracle.
+    """
+    groups: dict[tuple[str, str], list[Key]] = {}
+    for key in sorted(failures, key=lambda k: (k.reference != ORACLE, k.dtype)):
+        homes = [(key.mode, name) for name in (key.subject, key.reference)]
+        home = next((home for home in homes if home in groups), homes[0])
+        groups.setdefault(home, []).append(key)
+    return [Breach(keys[0], failures[keys[0]], keys[1:]) for keys in groups.values()]
+
+
+def smallest(
+    bench: Bench, workers: Workers, failures: dict[Key, Finding], progress: Progress = quiet
+) -> list[Breach]:
+    """The leading breaches, each shrunk."""
+    breaches = leading(failures)
+    calls = [(bench, breach.key, breach.finding.case) for breach in breaches]
+    for n, (_, findings) in enumerate(workers.map(shrink, calls)):
+        found = findings[breaches[n].key]
+        if found.score > bench.limits[breaches[n].key]:  # unless the subject is not repeatable
+            breaches[n] = breaches[n]._replace(finding=found)
+        progress("shrinking", n + 1, len(breaches))
+    return breaches

@@ -1,0 +1,103 @@
+"""The processes that subjects run in.
+
+A subject never runs in the caller's process, even with one job. That keeps a crash from taking the
+report with it, and gives every run the same thread and precision settings.
+"""
+
+import hashlib
+import os
+import shutil
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import loky
+import platformdirs
+
+from fidelity.engine import environment
+from fidelity.errors import CannotJudge
+
+T = TypeVar("T")
+
+MOST_CACHED_FILES = 5000
+
+
+class Workers:
+    """A pool that leaves no process behind, however its `with` block ends."""
+
+    def __init__(self, jobs: int | None = None) -> None:
+        if jobs is not None and jobs < 1:
+            raise CannotJudge(f"jobs must be at least 1, not {jobs}")
+        # Every worker holds both frameworks, so a large machine is not filled by default.
+        self.jobs = jobs or min(loky.cpu_count(), 4)
+
+    def __enter__(self) -> Self:
+        self._stack = ExitStack()
+        self._stack.enter_context(warnings.catch_warnings())
+        # loky replaces a worker whose memory has grown, between tasks, which is what we want.
+        warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while some jobs")
+        self._pool = loky.ProcessPoolExecutor(
+            self.jobs, initializer=_settle, initargs=(os.getpid(),), env=_variables()
+        )
+        self._stack.callback(self._pool.shutdown, wait=True, kill_workers=True)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    def map(self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+        """`function(*arguments)` for each of `calls`, in order, a bounded number at a time."""
+        pending: list[Any] = []
+        try:
+            for arguments in calls:
+                pending.append(self._pool.submit(function, *arguments))
+                if len(pending) > 8 * self.jobs:
+                    yield pending.pop(0).result()
+            while pending:
+                yield pending.pop(0).result()
+        except loky.BrokenProcessPool as error:
+            codes = [line for line in str(error).splitlines() if "exit codes" in line]
+            raise CannotJudge(
+                "a worker died: a subject crashed the interpreter, or memory ran out. "
+                + "".join(codes)
+            ) from None
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return next(self.map(function, [arguments]))
+
+
+def _variables() -> dict[str, str]:
+    cache = Path(os.environ.get("FIDELITY_CACHE") or platformdirs.user_cache_dir("sparx-fidelity"))
+    # An executable is only good on the processor that it was compiled for.
+    compiled = cache / f"xla-{hashlib.sha256(environment.processor().encode()).hexdigest()[:8]}"
+    if len(list(compiled.glob("*"))) > MOST_CACHED_FILES:
+        shutil.rmtree(compiled, ignore_errors=True)
+    return {
+        "OMP_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "JAX_PLATFORMS": "cpu",
+        "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",
+        "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+        "JAX_COMPILATION_CACHE_DIR": str(compiled),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "HYPOTHESIS_STORAGE_DIRECTORY": str(cache / "hypothesis"),
+    }
+
+
+def _settle(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C by killing us
+    os.dup2(2, 1)  # what a subject prints must not mix with the report
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()

@@ -1,0 +1,1 @@
+"""The versioned record of how closely the subjects agree. docs/ledger.md has the format."""

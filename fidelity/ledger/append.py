@@ -1,0 +1,104 @@
+"""Append a revision so that a kill, a full disk or another writer can lose nothing."""
+
+import datetime
+import json
+import os
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fidelity.errors import CannotJudge
+from fidelity.ledger import readme
+from fidelity.ledger.schema import FORMAT, Revision, Section, content_hash
+from fidelity.ledger.store import Ledger
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[Ledger]:
+    """The ledger as it stands, with other writers kept out."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with FileLock(path / ".lock", timeout=120):
+            for leftover in path.rglob(".*.partial"):
+                leftover.unlink()
+            yield Ledger.open(path)
+    except Timeout:
+        raise CannotJudge(f"another process has held {path / '.lock'} for two minutes") from None
+    except OSError as error:
+        raise CannotJudge(
+            f"cannot write to {path}: {error.strerror}. The ledger is intact"
+        ) from None
+
+
+def append(
+    ledger: Ledger, changed: list[Section], witnesses: Mapping[str, bytes], reason: str
+) -> Revision:
+    """Add a revision in which `changed` replace their predecessors. Call it under `locked`."""
+    previous = ledger.head.sections if ledger.revisions else []
+    sections = {(section.suite, section.owner): section for section in [*previous, *changed]}
+    draft = Revision(
+        format=FORMAT,
+        number=len(ledger.revisions) + 1,
+        parent=ledger.head.hash if ledger.revisions else None,
+        hash="",
+        date=datetime.datetime.now(datetime.UTC).date().isoformat(),
+        commit=_commit(ledger.path),
+        reason=reason.encode(errors="replace").decode(),
+        sections=list(sections.values()),
+    )
+    content = json.loads(draft.model_dump_json())
+    content["hash"] = content_hash(content)
+    revision = Revision.model_validate(content)
+
+    if not ledger.revisions:
+        _publish({ledger.path / "HEAD": b"0 empty\n"})
+    needed = {name for section in changed for name in section.witnesses}
+    files = {ledger.witness_file(name): witnesses[name] for name in needed & witnesses.keys()}
+    files[ledger.revision_file(revision.number)] = json.dumps(content, indent=1).encode() + b"\n"
+    _publish(files | _derived(Ledger(ledger.path, [*ledger.revisions, revision])))
+    return revision
+
+
+def refresh(ledger: Ledger) -> None:
+    """Bring HEAD and README.md up to date, if a killed writer or an edit left them behind."""
+    _publish(_derived(ledger))
+
+
+def _derived(ledger: Ledger) -> dict[Path, bytes]:
+    return {
+        ledger.path / "HEAD": f"{ledger.head.number} {ledger.head.hash}\n".encode(),
+        ledger.path / "README.md": readme.render(ledger).encode(),
+    }
+
+
+def _publish(files: dict[Path, bytes]) -> None:
+    """Write all of `files` aside, then rename them in order. Every prefix is a valid ledger."""
+    staged = {
+        file: file.with_name(f".{file.name}.partial")
+        for file, data in files.items()
+        if not file.exists() or data not in (held := file.read_bytes(), held.replace(b"\r", b""))
+    }
+    try:
+        for file, partial in staged.items():
+            file.parent.mkdir(exist_ok=True)
+            with partial.open("wb") as stream:
+                stream.write(files[file])
+                stream.flush()
+                os.fsync(stream.fileno())
+        for file, partial in staged.items():
+            partial.replace(file)
+    finally:
+        for partial in staged.values():
+            partial.unlink(missing_ok=True)
+
+
+def _commit(folder: Path) -> str | None:
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    try:
+        described = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    except FileNotFoundError:
+        return None
+    return described.stdout.strip() or None

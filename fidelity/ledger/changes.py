@@ -1,0 +1,117 @@
+"""Row-by-row differences between two revisions or runs."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fidelity.engine import environment
+from fidelity.ledger.run import Run
+from fidelity.ledger.schema import Measurement, Model, Revision
+
+
+class Figures(Model):
+    worst: float | None
+    tolerance: float
+    typical: float | None
+
+
+class Change(Model):
+    """One row that differs."""
+
+    row: str
+    what: str
+    before: Figures | None
+    after: Figures | None
+
+
+class Diff(Model):
+    """The rows that differ, worst first."""
+
+    before: str
+    after: str
+    reason: str | None
+    changes: list[Change]
+    unchanged: int
+    environment_changes: list[str]
+
+
+class _Part(NamedTuple):
+    rows: Sequence[Measurement]
+    environment: dict[str, str]
+
+
+def between(name_a: str, a: Revision | Run, name_b: str, b: Revision | Run) -> Diff:
+    old, new = _parts(a), _parts(b)
+    # A run says nothing about the suites and subjects that it was not asked to judge.
+    sections = [
+        name
+        for name in old | new
+        if all(name in parts for side, parts in ((a, old), (b, new)) if isinstance(side, Run))
+    ] or list(old | new)
+    searched_alike = isinstance(a, Run) == isinstance(b, Run)
+    ranked, unchanged, moved = [], 0, []
+    for name in sections:
+        before, after = (
+            {row.key: row for row in side[name].rows if row.cases} if name in side else {}
+            for side in (old, new)
+        )
+        for key in before | after:
+            what, rank = _compare(before.get(key), after.get(key), searched_alike)
+            if what:
+                figures = {"before": _figures(before.get(key)), "after": _figures(after.get(key))}
+                ranked.append((rank, Change(row=key.label(name[0]), what=what, **figures)))
+            else:
+                unchanged += 1
+        if name in old and name in new:
+            moved += environment.differences(old[name].environment, new[name].environment)
+    return Diff(
+        before=name_a,
+        after=name_b,
+        reason=b.reason if isinstance(b, Revision) else None,
+        changes=[change for _, change in sorted(ranked, key=lambda pair: pair[0], reverse=True)],
+        unchanged=unchanged,
+        environment_changes=list(dict.fromkeys(moved)),
+    )
+
+
+def _parts(side: Revision | Run) -> dict[tuple[str, str], _Part]:
+    if isinstance(side, Run):
+        return {(run.suite, run.owner): _Part(run.results, run.environment) for run in side.suites}
+    return {(s.suite, s.owner): _Part(s.rows, s.environment) for s in side.sections}
+
+
+def _figures(row: Measurement | None) -> Figures | None:
+    if row is None:
+        return None
+    return Figures(worst=row.score, tolerance=row.tolerance, typical=row.typical)
+
+
+def _compare(
+    old: Measurement | None, new: Measurement | None, searched_alike: bool
+) -> tuple[str, tuple[int, float]]:
+    """What changed, and a rank that is highest for the worst news."""
+    if old is None or new is None:
+        return ("added", (0, 1)) if old is None else ("removed", (3, 1))
+    was, now = (row.score or 0 for row in (old, new))
+    ratios = {
+        "typical error": _ratio(old.typical, new.typical),
+        # A short run finds a milder worst case than a deep one did, which is no news.
+        "worst score": _ratio(was, now) if searched_alike or now > was else 1,
+    }
+    rank = max((ratio for ratio in ratios.values() if ratio != 1), default=1)
+    if now > new.tolerance:
+        return "broken", (4, now / new.tolerance)
+    if new.tolerance > old.tolerance:
+        return "loosened", (2, max(rank, new.tolerance / old.tolerance))
+    words = [f"{name} {'up' if r > 1 else 'down'}" for name, r in ratios.items() if r != 1]
+    words += ["tightened"] * (new.tolerance < old.tolerance)
+    return ", ".join(words) or ("bits changed" if old.bits != new.bits else ""), (
+        int(rank > 1),
+        rank,
+    )
+
+
+def _ratio(old: float | None, new: float | None) -> float:
+    if old is None or new is None or old == new:
+        return 1
+    return new / old if old else math.inf

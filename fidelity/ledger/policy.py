@@ -1,0 +1,87 @@
+"""How a measurement is judged against a row, and how it becomes the next row."""
+
+import math
+from typing import Literal
+
+from fidelity.ledger.schema import Measurement, Row, Section
+from fidelity.text import figure
+
+Verdict = Literal["identical", "within", "improved", "drifted", "broken", "missing", "unrecorded"]
+FAILING: tuple[Verdict, ...] = ("drifted", "unrecorded", "missing", "broken")
+SEVERITY: tuple[Verdict, ...] = ("identical", "within", "improved", *FAILING)
+
+DRIFT = 1.5
+"""Another instruction set moves a typical error by less than this; another algorithm, by more."""
+HEADROOM = 2
+LEAST_TOLERANCE = 6
+"""A quantity that happens to be summed well here may be summed in another order elsewhere."""
+ENOUGH_CASES = 1000
+"""A shallower search of a row says too little about its worst case to tighten its tolerance."""
+
+
+def verdict(measured: Measurement, row: Row | None) -> Verdict:
+    """`row` is None for a subject that is judged by the ceilings alone."""
+    if (measured.score or 0) > measured.tolerance:
+        return "broken"
+    if row is None:
+        return "within"
+    if measured.typical and row.typical and row.typical_limit:
+        if measured.typical > row.typical_limit:
+            return "drifted"
+        if measured.typical * DRIFT < row.typical:
+            return "improved"
+    return "identical" if measured.bits == row.bits else "within"
+
+
+def next_row(measured: Measurement, old: Row | None) -> Row:
+    """Limits follow a measurement down. They rise only where the measurement has passed them."""
+    score = measured.score or 0
+    tolerance = measured.ceiling
+    if measured.cases >= ENOUGH_CASES:
+        tolerance = min(tolerance, max(LEAST_TOLERANCE, math.ceil(HEADROOM * score)))
+    limit = measured.typical and rounded(measured.typical * DRIFT)
+    worst = measured.worst
+    if old:
+        if score <= old.tolerance:
+            tolerance = min(tolerance, old.tolerance)
+        # Keeping the old limit stops a series of small losses from each passing unexplained.
+        if limit and old.typical_limit and (measured.typical or 0) <= old.typical_limit:
+            limit = min(limit, old.typical_limit)
+        if old.worst and old.worst.score == score:
+            worst = old.worst
+    changes = {"tolerance": tolerance, "typical_limit": limit, "worst": worst}
+    return Row.model_validate(dict(measured) | changes)
+
+
+def loosenings(old: Section | None, new: Section) -> list[str]:
+    """Every way in which `new` lets through what `old` would have stopped."""
+    rows = {row.key: row for row in new.rows}
+    found = []
+    for before in old.rows if old else []:
+        name, after = before.key.label(new.suite), rows.get(before.key)
+        if after is None:
+            found.append(f"{name}: the row is gone")
+            continue
+        for field in ("tolerance", "typical_limit"):
+            was, now = (getattr(row, field) or math.inf for row in (before, after))
+            if now > was:
+                found.append(f"{name}: {field.replace('_', ' ')} {figure(was)} -> {figure(now)}")
+    return found
+
+
+def says_the_same(old: Section | None, new: Section) -> bool:
+    """Whether `new` differs from `old` in nothing but how long it searched."""
+
+    def essence(section: Section) -> object:
+        rows = [
+            (row.key, row.ceiling, row.tolerance, row.worst, row.typical, row.bits)
+            for row in section.rows
+        ]
+        return section.search.corpus, section.environment, section.regressions, rows
+
+    return old is not None and essence(old) == essence(new)
+
+
+def rounded(value: float) -> float:
+    """Four digits. Beyond them a score depends on the oracle's own rounding."""
+    return float(f"{value:.4g}")

@@ -1,0 +1,57 @@
+"""The ledger's own README.md, generated from its revisions."""
+
+from fidelity.ledger.schema import Section
+from fidelity.ledger.store import Ledger
+from fidelity.text import figure, markdown, markdown_table
+
+
+def render(ledger: Ledger) -> str:
+    lines = [
+        "# Ledger",
+        "",
+        f"Revision {ledger.head.number}. `fidelity record` writes this folder, this page included.",
+        "",
+        "A score is an error in units of one rounding. `fidelity check` fails when a row scores",
+        "above its tolerance, or when its typical error passes its limit. No tolerance may pass",
+        "its ceiling. Each witness is a file in `cases/` that `fidelity compare` replays.",
+    ]
+    for section in ledger.head.sections:
+        lines += ["", *_section(section)]
+    history = [
+        (revision.number, revision.date, revision.commit or "-", revision.reason)
+        for revision in reversed(ledger.revisions)
+    ]
+    lines += ["", "## History", ""]
+    lines += markdown_table(("revision", "date", "commit", "reason"), history)
+    return "\n".join(lines) + "\n"
+
+
+def _section(section: Section) -> list[str]:
+    search = section.search
+    environment = ", ".join(f"{name} {value}" for name, value in section.environment.items())
+    header = ("mode", "dtype", "compared", "quantity", "worst", "tolerance", "ceiling")
+    rows = [
+        (
+            row.mode,
+            row.dtype,
+            f"{row.subject} vs {row.reference}",
+            row.quantity,
+            figure(row.score),
+            figure(row.tolerance),
+            figure(row.ceiling),
+            figure(row.typical),
+            figure(row.typical_limit),
+            (row.worst and row.worst.witness) or "-",
+        )
+        for row in section.rows
+    ]
+    return [
+        f"## {markdown(section.suite)}: {markdown(section.owner)}",
+        "",
+        f"{search.cases:,} cases on {search.shapes:,} shapes, seed {search.seed}. "
+        f"Regression cases: {len(section.regressions)}.",
+        "",
+        f"Environment: {markdown(environment)}.",
+        "",
+        *markdown_table((*header, "typical", "typical limit", "witness"), rows),
+    ]

@@ -1,0 +1,132 @@
+"""Format 1 of a revision."""
+
+import hashlib
+import json
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from fidelity.engine.suite import Key
+
+FORMAT: Final = 1
+
+Witness = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+"""The start of a case file's SHA-256, which is also its name under `cases/`."""
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, ser_json_inf_nan="strings", use_attribute_docstrings=True
+    )
+
+
+class Worst(Model):
+    """The case on which a row scored highest."""
+
+    score: float
+    absolute: float
+    """The largest absolute difference in that case."""
+    case: str
+    """The case in words."""
+    index: list[int]
+    """The element with that score."""
+    values: dict[str, float]
+    """Each subject's value at that element, and the exact one."""
+    witness: Witness | None = None
+
+
+class Measurement(Model):
+    """What a search found for one row."""
+
+    mode: str
+    dtype: str
+    subject: str
+    reference: str
+    quantity: str
+    ceiling: float
+    """From error analysis. No tolerance may pass it."""
+    tolerance: float
+    """The highest score that passes."""
+    worst: Worst | None
+    typical: float | None
+    """The geometric mean, over the corpus's ordinary cases, of the root mean square score."""
+    bits: str
+    """A digest of the values that the subjects gave on the corpus."""
+    cases: int
+    departures: dict[str, int]
+    """How many of those cases landed on each departure."""
+
+    @property
+    def score(self) -> float | None:
+        return self.worst.score if self.worst else None
+
+    @property
+    def key(self) -> Key:
+        return Key(self.mode, self.dtype, self.subject, self.reference, self.quantity)
+
+
+class Row(Measurement):
+    """A measurement with the limits that later runs are held to."""
+
+    typical_limit: float | None
+    """The highest typical error that is not drift."""
+
+
+class Search(Model):
+    """How hard a run looked."""
+
+    seed: int
+    cases: int
+    shapes: int
+    corpus: str
+    """A digest of the frozen corpus. Typical errors compare only on the same corpus."""
+
+
+class Section(Model):
+    """The rows that were recorded together: one suite's built-in subjects, or one other subject."""
+
+    suite: str
+    owner: str
+    """`"built-in"`, or the name of that other subject."""
+    search: Search
+    environment: dict[str, str]
+    rows: list[Row]
+    regressions: list[Witness]
+    """Cases that once failed. Every later run replays them."""
+
+    @property
+    def witnesses(self) -> list[str]:
+        worst = [row.worst.witness for row in self.rows if row.worst and row.worst.witness]
+        return list(dict.fromkeys(self.regressions + worst))
+
+
+class Revision(Model):
+    """One immutable step of a ledger. It holds every section, changed or not."""
+
+    format: Literal[1]
+    number: Annotated[int, Field(ge=1)]
+    parent: str | None
+    """The previous revision's hash."""
+    hash: str
+    """SHA-256 of this object without `hash`, as JSON with sorted keys, no spaces and only ASCII."""
+    date: str
+    commit: str | None
+    reason: str
+    sections: list[Section]
+
+    def section(self, suite: str, owner: str) -> Section | None:
+        return next((s for s in self.sections if (s.suite, s.owner) == (suite, owner)), None)
+
+
+BUILT_IN = "built-in"
+
+
+def content_hash(revision: dict[str, Any]) -> str:
+    """Taken over the parsed content, so that line ends and indentation do not matter."""
+    content = {key: value for key, value in revision.items() if key != "hash"}
+    text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def witness_name(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

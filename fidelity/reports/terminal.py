@@ -1,0 +1,160 @@
+"""Runs and diffs on a terminal. Colour is added only there, and never carries meaning alone."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from fidelity.engine import survey
+from fidelity.ledger.changes import Diff
+from fidelity.ledger.policy import FAILING
+from fidelity.ledger.power import Power
+from fidelity.ledger.run import Result, Run, SuiteRun, worst_verdict
+from fidelity.reports import wording
+from fidelity.text import count, figure, printable
+
+MOST_LISTED = 8
+
+
+def say(line: str = "", style: str = "") -> None:
+    """Print one line as it is: no markup, no control characters, and no break inside a command."""
+    Console(soft_wrap=True).print(Text(printable(line), style))
+
+
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], numbers: Iterable[int] = ()
+) -> None:
+    """Print aligned columns. Those in `numbers` are aligned right."""
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    right = set(numbers)
+    for n, title in enumerate(header):
+        words = "\n".join(map(printable, title.split("\n")))
+        grid.add_column(Text(words), justify="right" if n in right else "left")
+    for row in rows:
+        failing = any(cell in FAILING for cell in row)
+        grid.add_row(*(Text(printable(cell)) for cell in row), style="red" if failing else "")
+    console = Console(width=10_000)  # a narrow terminal folds lines; it must not drop figures
+    for line in console.render_lines(grid, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text)
+
+
+@contextmanager
+def progress_bar() -> Iterator[survey.Progress]:
+    """A bar on standard error, if that is a terminal."""
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
+    hidden = not (console.is_interactive and console.file.isatty())
+    with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+        task = bar.add_task("starting")
+        yield lambda activity, done, total: bar.update(
+            task, description=printable(activity), completed=min(done, total - 1e-3), total=total
+        )
+
+
+def show_run(run: Run) -> None:
+    for suite in run.suites:
+        say(wording.scope(suite), "bold")
+        (_show_case if run.command == "compare" else _show_search)(suite.results)
+        for line in wording.observations(suite):
+            say(line)
+        _show_failures(suite)
+        say()
+    for note in run.notes:
+        say(note)
+    say(wording.headline(run), "bold green" if run.passed else "bold red")
+
+
+def _show_search(results: list[Result]) -> None:
+    """One line for each comparison, with a column for each quantity."""
+    groups: dict[tuple[str, ...], list[Result]] = {}
+    for result in results:
+        groups.setdefault(result.key[:4], []).append(result)
+    for quantities, alike in itertools.groupby(
+        groups.values(), lambda group: [result.quantity for result in group]
+    ):
+        titles = ["\n".join(quantity.rsplit(" ", 1)) for quantity in quantities]
+        rows = [
+            (
+                group[0].mode,
+                group[0].dtype,
+                f"{group[0].subject} vs {group[0].reference}",
+                *(f"{figure(r.score)}/{figure(r.tolerance)}" for r in group),
+                worst_verdict(group),
+            )
+            for group in alike
+        ]
+        header = ("mode", "dtype", "worst/tolerance", *titles, "verdict")
+        table(header, rows, range(3, 3 + len(titles)))
+
+
+def _show_case(results: list[Result]) -> None:
+    header = ("mode", "dtype", "compared", "quantity", "score", "limit", "absolute", "verdict")
+    rows = [
+        (
+            result.mode,
+            result.dtype,
+            f"{result.subject} vs {result.reference}",
+            result.quantity,
+            figure(result.score),
+            figure(result.tolerance),
+            figure(result.worst.absolute if result.worst else None),
+            result.verdict,
+        )
+        for result in results
+    ]
+    table(header, rows, (4, 5, 6))
+
+
+def _show_failures(run: SuiteRun) -> None:
+    for failure in run.failures:
+        say()
+        say(f"broken  {failure.row}", "bold red")
+        for line in wording.failure_lines(failure):
+            say(f"  {line}")
+    others = [r for r in run.results if r.verdict in FAILING and r.verdict != "broken"]
+    others.sort(key=lambda r: (r.typical or 0) / (r.recorded_typical or 1), reverse=True)
+    if others:
+        say()
+    for result in others[:MOST_LISTED]:
+        say(f"{result.verdict}  {result.key.label(run.suite)}", "bold red")
+        say(f"  {wording.result_line(result)}")
+    if len(others) > MOST_LISTED:
+        say(f"and {count(len(others) - MOST_LISTED, 'more row')}; --json lists every row")
+
+
+def show_diff(diff: Diff) -> None:
+    moved = f"{count(len(diff.changes), 'row')} moved, {diff.unchanged} did not"
+    say(f"{diff.before} -> {diff.after}: {moved}", "bold")
+    if diff.reason:
+        say(f"reason: {diff.reason}")
+    for line in diff.environment_changes:
+        say(f"environment: {line}")
+    fields = ("worst", "tolerance", "typical")
+    rows = []
+    for change in diff.changes:
+        sides = [
+            [figure(getattr(s, f, None), 3) for s in (change.before, change.after)] for f in fields
+        ]
+        rows.append(
+            (change.row, *(" -> ".join(dict.fromkeys(pair)) for pair in sides), change.what)
+        )
+    if rows:
+        table(("row", *fields, "change"), rows, (1, 2, 3))
+
+
+def show_power(power: Power) -> None:
+    for header, rows in wording.power_tables(power):
+        table(header, rows)
+        say()
+    say(wording.power_headline(power), "bold green" if power.passed else "bold red")

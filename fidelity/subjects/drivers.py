@@ -1,0 +1,123 @@
+"""Load a plain function from a file, and differentiate it with its own framework.
+
+This file needs only NumPy and that framework, and imports nothing else of `fidelity`.
+"""
+
+import functools
+import hashlib
+import importlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Call(NamedTuple):
+    """One evaluation of a subject."""
+
+    arguments: dict[str, Any]
+    """Passed in order. Arrays are traced; anything else is a constant."""
+    differentiated: tuple[str, ...]
+    cotangent: np.ndarray
+    """Also says what shape and dtype the output must have."""
+    keywords: tuple[tuple[str, Any], ...] = ()
+
+
+Values = dict[str, np.ndarray]
+"""The `"output"`, and the gradient in each differentiated argument under that argument's name."""
+
+Driver = Callable[[Call], Values]
+
+
+class WrongOutput(Exception):
+    """A subject returned something other than the array that was asked for."""
+
+
+def load(framework: str, path: str, name: str) -> Driver:
+    """Import the file at `path` and wrap its function `name`."""
+    importlib.import_module(framework)
+    file = Path(path)
+    alias = "_subject_" + hashlib.sha256(path.encode()).hexdigest()[:12]
+    if alias not in sys.modules:
+        module = type(sys)(alias)
+        module.__file__ = path
+        sys.modules[alias] = module
+        sys.path.append(str(file.parent))
+        try:
+            # Compiled from source: cached bytecode can miss an edit made within the same second.
+            exec(compile(file.read_bytes(), path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[alias]
+            raise
+    function = getattr(sys.modules[alias], name, None)
+    if not callable(function):
+        raise ImportError(f"it defines no function {name!r}")
+    return {"jax": _jax_driver, "torch": _torch_driver}[framework](function)
+
+
+def _require_like(output: Any, kind: Any, cotangent: Any) -> None:
+    if not isinstance(output, kind):
+        raise WrongOutput(f"returned a {type(output).__name__}, not an array of its framework")
+    if tuple(output.shape) != tuple(cotangent.shape):
+        raise WrongOutput(f"returned shape {tuple(output.shape)}, not {tuple(cotangent.shape)}")
+    if output.dtype != cotangent.dtype:
+        raise WrongOutput(f"returned dtype {output.dtype}, not {cotangent.dtype}")
+
+
+def _jax_driver(function: Callable[..., Any]) -> Driver:
+    import jax
+
+    def evaluate(call: Call, arrays: Values, cotangent: Any) -> dict[str, Any]:
+        def forward(varied: Values) -> Any:
+            arguments = call.arguments | arrays | varied
+            return function(*arguments.values(), **dict(call.keywords))
+
+        output, pull_back = jax.vjp(forward, {name: arrays[name] for name in call.differentiated})
+        _require_like(output, jax.Array, cotangent)
+        return {"output": output, **pull_back(cotangent)[0]}
+
+    compiled: dict[Any, Callable[..., Any]] = {}
+    needs_values = (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError)
+
+    def run(call: Call) -> Values:
+        arrays = {k: v for k, v in call.arguments.items() if isinstance(v, np.ndarray)}
+        signature = (
+            *((v.shape, v.dtype) if k in arrays else v for k, v in call.arguments.items()),
+            call.differentiated,
+            call.keywords,
+        )
+        if signature not in compiled:
+            if len(compiled) == 12:  # every executable holds megabytes
+                del compiled[next(iter(compiled))]
+            compiled[signature] = jax.jit(functools.partial(evaluate, call))
+        with jax.enable_x64(call.cotangent.dtype == np.float64):
+            try:
+                values = compiled[signature](arrays, call.cotangent)
+            except needs_values:
+                # A function may branch on a value, as in `if sigma == 0`. It then runs unjitted.
+                compiled[signature] = lambda *a: evaluate(call, *jax.device_put(a))
+                values = compiled[signature](arrays, call.cotangent)
+        return {name: np.asarray(value) for name, value in values.items()}
+
+    return run
+
+
+def _torch_driver(function: Callable[..., Any]) -> Driver:
+    import torch
+
+    def run(call: Call) -> Values:
+        arguments = {
+            name: torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
+            for name, value in call.arguments.items()
+        }
+        varied = [arguments[name].requires_grad_() for name in call.differentiated]
+        cotangent = torch.from_numpy(call.cotangent.copy())
+        output = function(*arguments.values(), **dict(call.keywords))
+        _require_like(output, torch.Tensor, cotangent)
+        gradients = torch.autograd.grad(output, varied, cotangent, materialize_grads=True)
+        values = {"output": output, **dict(zip(call.differentiated, gradients, strict=True))}
+        return {name: value.numpy(force=True) for name, value in values.items()}
+
+    return run

@@ -1,0 +1,1 @@
+"""The `delayed-dense` suite: `sparx.nn.DelayedDense` against DCLS against the definition."""

@@ -1,0 +1,145 @@
+"""The layer's definition in wider arithmetic, with gradients derived by hand.
+
+Arrays carry a leading axis of cases. With `g[k]` the share of a synapse's weight at lag `k`, `c`
+the cotangent and `A[k] = sum_tb x[t - k] c[t]`:
+
+    y = bias + sum_ik w g[k] x[t - k]       dw = sum_k g[k] A[k]
+    dx = sum_jk w g[k] c[t + k]             dd = w sum_k g'[k] A[k]
+
+The same four sums, over absolute values and error bounds, give the scale. docs/score.md derives it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fidelity.engine import wide
+from fidelity.engine.case import Case
+from fidelity.engine.suite import Exact
+from fidelity.engine.wide import Real, high
+from fidelity.suites.delayed_dense import scale
+from fidelity.suites.delayed_dense.departures import DEFINITION, Rule
+from fidelity.suites.delayed_dense.shape import Shape, is_deployed
+
+BLOCK = 2**19
+"""Input channels are taken a few at a time, so that temporaries hold about this many numbers."""
+
+
+class Profile(NamedTuple):
+    """Each synapse over its lags, `[cases, lags, in, out]`."""
+
+    share: Real
+    slope: Real
+    """The share's derivative in the delay."""
+    bounds: scale.Bounds
+
+
+def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
+    """The output and the four gradients of cases that share a layout."""
+    mode, dtype, sizes = cases[0].layout
+    shape = Shape(*sizes)
+    x, kernel, delay, bias, cotangent = (
+        np.array([case[name] for case in cases], np.float64)
+        for name in ("x", "kernel", "delay", "bias", "cotangent")
+    )
+    sigma = np.empty_like(delay)
+    for n, case in enumerate(cases):
+        sigma[n] = case["sigma"]
+
+    values = _Sums(wide.wider_than(dtype, cotangent), wide.wider_than(dtype, bias))
+    sizes_of = _Sums(np.abs(cotangent), np.abs(bias))
+    reach = np.zeros(len(cases))
+    per_channel = len(cases) * shape.taps * max(shape.steps * shape.batch, shape.outputs)
+    width = max(1, BLOCK // per_channel)
+    for start in range(0, shape.inputs, width):
+        block = (..., slice(start, start + width), slice(None))
+        if is_deployed(mode):
+            profile = _deployed(delay[block], shape.taps, dtype, rule)
+        else:
+            profile = _gaussian(delay[block], sigma[block], shape.taps, dtype, rule)
+        past = _windows(x[block[:2]], shape.taps)
+        values.add(past, kernel[block], profile.share, profile.slope)
+        sizes_of.add(np.abs(past), np.abs(kernel[block]), *profile.bounds[:2])
+        reach = np.maximum(reach, profile.bounds.reach)
+
+    terms = scale.count_terms(x, cotangent, reach, shape, is_deployed(mode))
+    floor = scale.underflow(x, kernel, cotangent, sigma, shape, dtype, rule)
+    sums = sizes_of.totals()
+    return {
+        name: Exact(value, sums[name] * scale.growth(terms[name]) + floor[name])
+        for name, value in values.totals().items()
+    }
+
+
+def _deployed(delay: np.ndarray, taps: int, dtype: str, rule: Rule) -> Profile:
+    chosen = np.arange(taps)[:, None, None] == rule.lag(delay, taps, dtype)[:, None]
+    share = wide.wider_than(dtype, chosen)
+    if rule.epsilon:
+        share = share / (wide.wider_than(dtype, np.ones(())) + rule.epsilon)
+    return Profile(share, None, scale.Bounds(high(share), None, np.zeros(len(delay))))
+
+
+def _gaussian(delay: np.ndarray, sigma: np.ndarray, taps: int, dtype: str, rule: Rule) -> Profile:
+    centre = (np.clip(delay, 0, taps - 1) if rule.clamps else delay)[:, None]
+    distance = np.arange(taps)[:, None, None] - wide.wider_than(dtype, centre)
+    width = wide.wider_than(dtype, sigma[:, None])
+    sharpness = 1 / (width * width)
+    exponent = distance * distance * (sharpness * 0.5)
+    if rule.epsilon:
+        density = wide.exp(-exponent)
+    else:
+        # A common factor cancels, and this one keeps the narrowest Gaussian from underflowing.
+        least = np.rint(centre) - wide.wider_than(dtype, centre)
+        density = wide.exp(least * least * (sharpness * 0.5) - exponent)
+    share = density * (1 / (density.sum(1, keepdims=True) + rule.epsilon))
+    centred = distance - (share * distance).sum(1, keepdims=True)
+    slope = share * centred * sharpness
+    parts = (share, distance, centred, exponent, sharpness)
+    return Profile(share, slope, scale.bounds(*map(high, parts), centre=centre, dtype=dtype))
+
+
+def _windows(x: np.ndarray, taps: int) -> np.ndarray:
+    """`x[t - k]` as `[cases, steps, batch, lags, in]`."""
+    padded = np.zeros((len(x), taps - 1 + x.shape[1], *x.shape[2:]))
+    padded[:, taps - 1 :] = x
+    view = np.lib.stride_tricks.sliding_window_view(padded, taps, axis=1)
+    return np.ascontiguousarray(view[..., ::-1].swapaxes(-1, -2))
+
+
+class _Sums:
+    """The four sums, built up over blocks of input channels."""
+
+    def __init__(self, cotangent: Real, bias: Real) -> None:
+        cases, self.steps, self.batch, outputs = cotangent.shape
+        self.cotangent = cotangent.reshape(cases, -1, outputs)
+        self.output = bias[:, None]
+        self.blocks: dict[str, list[Real]] = {"x": [], "kernel": [], "delay": []}
+
+    def add(self, past: np.ndarray, weight: np.ndarray, share: Real, slope: Real) -> None:
+        cases, taps, inputs, outputs = share.shape
+        past = past.reshape(cases, -1, taps * inputs)
+        weighted = (share * weight[:, None]).reshape(cases, -1, outputs)
+        self.output = self.output + past @ weighted
+
+        # What step t sends back along lag k lands on step t - k, so sum along the diagonals.
+        sent = self.cotangent @ weighted.swapaxes(1, 2)
+        sent = sent.reshape(cases, self.steps, self.batch, taps, inputs).swapaxes(2, 3)
+        lags = np.arange(min(taps, self.steps))
+        later = np.arange(self.steps)[:, None] + lags
+        inside = (later < self.steps)[:, :, None, None]
+        diagonals = sent[:, np.minimum(later, self.steps - 1), lags]
+        self.blocks["x"].append((diagonals * inside).sum(2).swapaxes(1, 3))
+
+        overlap = (past.swapaxes(1, 2) @ self.cotangent).reshape(*share.shape)
+        self.blocks["kernel"].append((share * overlap).sum(1))
+        moved = np.zeros_like(weight) if slope is None else (slope * overlap).sum(1) * weight
+        self.blocks["delay"].append(moved)
+
+    def totals(self) -> dict[str, Real]:
+        joined = {name: wide.concatenate(parts, 1) for name, parts in self.blocks.items()}
+        return joined | {
+            "output": self.output.reshape(-1, self.steps, self.batch, self.output.shape[-1]),
+            "x": joined["x"].swapaxes(1, 3),
+            "bias": self.cotangent.sum(1),
+        }

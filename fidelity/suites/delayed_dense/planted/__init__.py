@@ -1,0 +1,1 @@
+"""Layers with a known defect, and correct layers written in other ways, for `fidelity selftest`."""

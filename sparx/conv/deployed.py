@@ -1,0 +1,45 @@
+"""The deployed layer: each synapse reads one step, so it costs one multiplication a step."""
+
+import jax
+import jax.numpy as jnp
+
+from sparx.conv.tiles import even_parts
+
+UNROLLED = 16
+"""Inputs that are added in one pass over the output."""
+RUN = 4096
+"""About how many values a synapse reads at a stretch, so that one pass stays in the cache."""
+
+
+def deliver(x: jax.Array, weight: jax.Array, start: jax.Array, lead: int, steps: int) -> jax.Array:
+    """`y[t, :, j] = sum_i weight[i, j] * x[t + start[i, j], :, i]`, after `lead` zero steps."""
+    _, batch, inputs = x.shape
+    outputs, dtype = weight.shape[1], jnp.promote_types(x.dtype, jnp.float32)
+    passes, unrolled = even_parts(inputs, UNROLLED)
+    chunks, rows = even_parts(batch, max(1, RUN // steps))
+    spare = passes * unrolled - inputs
+
+    def by_pass(synapses: jax.Array) -> jax.Array:
+        return jnp.pad(synapses, ((0, spare), (0, 0))).reshape(passes, unrolled, outputs)
+
+    weights, offsets = by_pass(weight.astype(dtype)), by_pass((start * rows).astype(jnp.uint32))
+
+    def read(trace: jax.Array, offset: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_slice(trace, (offset,), (steps * rows,))
+
+    def add(y: jax.Array, group: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+        for trace, w, offset in zip(*group, strict=True):
+            y = y + w[:, None] * jax.vmap(read, (None, 0))(trace, offset)
+        return y, None
+
+    def chunk(n: jax.Array, y: jax.Array) -> jax.Array:
+        first = jnp.minimum(n * rows, batch - rows)  # the last chunk may repeat some rows
+        part = jax.lax.dynamic_slice_in_dim(x, first, rows, 1).astype(dtype)
+        # As [in, time, batch], whatever a synapse delivers is one contiguous slice.
+        traces = jnp.pad(part, ((lead, 0), (0, 0), (0, spare))).transpose(2, 0, 1)
+        groups = (traces.reshape(passes, unrolled, -1), weights, offsets)
+        total, _ = jax.lax.scan(add, jnp.zeros_like(part, shape=(outputs, steps * rows)), groups)
+        total = total.T.reshape(steps, rows, outputs).astype(x.dtype)
+        return jax.lax.dynamic_update_slice_in_dim(y, total, first, 1)
+
+    return jax.lax.fori_loop(0, chunks, chunk, jnp.zeros_like(x, shape=(steps, batch, outputs)))

@@ -1,0 +1,42 @@
+"""The convolution term by term: exactly causal, and accurate element by element.
+
+Every convolution here has the layout NWC, WIO. Inside a loop or a branch, XLA's CPU backend
+sends any other layout to a fallback that is about 20 times slower.
+"""
+
+import jax
+from flax.typing import PrecisionLike
+
+_LAYOUT = ("NWC", "WIO", "NWC")
+
+
+def slide(
+    x: jax.Array, taps: jax.Array, pads: tuple[int, int], precision: PrecisionLike
+) -> jax.Array:
+    """`y[t] = sum_k x[t + k] @ taps[k]`, after `pads` zero steps are put around `x`."""
+    steps, batch, inputs = x.shape
+    # With time and batch flattened, one step is `batch` rows, and nothing needs transposing.
+    y = jax.lax.conv_general_dilated(
+        x.reshape(1, steps * batch, inputs),
+        taps,
+        window_strides=(1,),
+        padding=[(pads[0] * batch, pads[1] * batch)],
+        rhs_dilation=(batch,),
+        dimension_numbers=_LAYOUT,
+        precision=precision,
+    )
+    return y.reshape(-1, batch, taps.shape[2])
+
+
+def overlap(x: jax.Array, y: jax.Array, lead: int, precision: PrecisionLike) -> jax.Array:
+    """`taps[k] = sum_t x[t + k].T @ y[t]`, after `lead` zero steps are put before `x`."""
+
+    def correlate(moving: jax.Array, fixed: jax.Array, pads: tuple[int, int]) -> jax.Array:
+        return jax.lax.conv_general_dilated(
+            moving.transpose(2, 0, 1), fixed, (1,), [pads], None, None, _LAYOUT, precision=precision
+        )
+
+    # One operand has to be transposed, so let it be the smaller.
+    if x.shape[2] <= y.shape[2] or not lead:
+        return correlate(x, y, (lead, 0)).swapaxes(0, 1)
+    return correlate(y, x, (0, lead)).transpose(1, 2, 0)[::-1]

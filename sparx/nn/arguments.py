@@ -1,0 +1,49 @@
+"""Checks and dtype rules that the layers share."""
+
+import operator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+
+def working_dtype(*dtypes: DTypeLike) -> np.dtype:
+    """float64 if any of `dtypes` is, else float32: a delay or a membrane needs at least that."""
+    for dtype in dtypes:
+        if jnp.issubdtype(dtype, jnp.complexfloating):
+            raise TypeError(f"sparx layers take real arrays, not {np.dtype(dtype)}")
+    wide = any(np.dtype(dtype) == np.float64 for dtype in dtypes)
+    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+
+
+def whole_number(name: str, value: int, least: int) -> int:
+    """`value` as a Python int, for an argument that sets a shape."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(
+            f"{name} sets a shape, so it must be an integer known at trace time, not {value!r}"
+        ) from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def checked_sigma(sigma: ArrayLike, synapses: tuple[int, ...]) -> np.ndarray | jax.Array:
+    """`sigma` as a NumPy array when its value is known, or as the tracer that it is."""
+    width = sigma if isinstance(sigma, jax.core.Tracer) else np.asarray(sigma)
+    if not any(jnp.issubdtype(width.dtype, kind) for kind in (jnp.floating, jnp.integer)):
+        raise TypeError(f"sigma must be a real number or an array of them, not {sigma!r}")
+    if width.ndim == len(synapses):
+        fits = all(size in (1, wanted) for size, wanted in zip(width.shape, synapses, strict=True))
+    else:
+        fits = width.size == 1
+    if not fits:
+        raise ValueError(
+            f"sigma must be a scalar or hold one width per synapse, shape {synapses}, "
+            f"not shape {width.shape}"
+        )
+    if isinstance(width, np.ndarray) and not np.all(width >= 0):
+        raise ValueError(f"sigma must be 0 (deployed) or positive, not {np.min(width)}")
+    return width.reshape(()) if width.size == 1 else width
