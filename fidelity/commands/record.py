@@ -6,7 +6,7 @@ from fidelity.commands import outcome
 from fidelity.commands.check import examine
 from fidelity.commands.gate import Choice, Gate, PathLike, chosen_gates
 from fidelity.engine.case import Case, CaseFile
-from fidelity.engine.survey import Progress, quiet
+from fidelity.engine.survey import Progress, quiet, trim_witnesses
 from fidelity.engine.tally import Tally
 from fidelity.engine.workers import Workers
 from fidelity.errors import CannotJudge
@@ -47,6 +47,8 @@ def record(
             found = examine(
                 gate, workers, seed, effort, Path(failures), progress, ceilings=True, extra=failed
             )
+            if not found[1].failures:
+                trim_witnesses(gate.bench(), workers, found[1])
             searches.append((gate, *found, failed))
     run = Run(command="record", suites=[search[1] for search in searches])
     if not run.passed:

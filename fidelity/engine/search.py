@@ -94,7 +94,7 @@ def perform(bench: Bench, task: Task) -> Tally:
     if task.corpus:
         corpus = suite.corpus(task.layout)
         groups += [(corpus.ordinary, True), (corpus.probes, False)]
-        tally.corpus = [_fingerprint(corpus.ordinary + corpus.probes)]
+        tally.corpus = [fingerprint(corpus.ordinary + corpus.probes)]
     for cases, ordinary in groups:
         for start in range(0, len(cases), batch):
             _add(bench, tally, cases[start : start + batch], ordinary)
@@ -131,6 +131,6 @@ def _add(bench: Bench, tally: Tally, cases: list[Case], ordinary: bool | None) -
     return highest
 
 
-def _fingerprint(cases: list[Case]) -> bytes:
+def fingerprint(cases: list[Case]) -> bytes:
     arrays = (array for case in cases for _, array in sorted(case.arrays.items()))
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()

@@ -7,10 +7,11 @@ from fidelity.engine.suite import Key
 
 # Counts, not a clock, bound the effort, so that every run reaches the same case.
 MOST_ATTEMPTS = 400
-MOST_LAYOUTS = 40
 
 
-def shrink(bench: Bench, key: Key, case: Case) -> tuple[Case, dict[Key, Finding]]:
+def shrink(
+    bench: Bench, key: Key, case: Case, most_layouts: int = 40
+) -> tuple[Case, dict[Key, Finding]]:
     """The simplest case found that fails row `key`, and how every row does on it."""
     involved = [s for s in bench.subjects if s.name in (key.subject, key.reference)]
     layouts, attempts, position = {case.layout}, 0, 0
@@ -19,7 +20,7 @@ def shrink(bench: Bench, key: Key, case: Case) -> tuple[Case, dict[Key, Finding]
     untried = len(candidates)
     while untried and attempts < MOST_ATTEMPTS:
         candidate = candidates[position % len(candidates)]
-        if candidate.layout in layouts or len(layouts) < MOST_LAYOUTS:
+        if candidate.layout in layouts or len(layouts) < most_layouts:
             layouts.add(candidate.layout)
             attempts += 1
             found = judge_one(bench.suite, involved, candidate).get(key)

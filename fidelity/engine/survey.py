@@ -1,6 +1,7 @@
 """One whole search: load the subjects, plan, perform, and shrink what failed."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fidelity.engine import environment
@@ -12,6 +13,9 @@ from fidelity.engine.suite import ORACLE, Key
 from fidelity.engine.tally import Tally
 from fidelity.engine.workers import Workers
 from fidelity.errors import CannotJudge
+
+LARGE_WITNESS = 10_000
+"""A ledger keeps its witnesses for good, so cases of more numbers than this are cut down."""
 
 Progress = Callable[[str, int, int], None]
 """Told what is going on, how much of it is done, and how much there is."""
@@ -86,3 +90,18 @@ def smallest(
             breaches[n] = breaches[n]._replace(finding=found)
         progress("shrinking", n + 1, len(breaches))
     return breaches
+
+
+def trim_witnesses(bench: Bench, workers: Workers, tally: Tally) -> None:
+    """Replace each large worst case by a smaller one that scores as high, if there is one."""
+    large = {
+        key: row.worst
+        for key, row in tally.rows.items()
+        if row.worst and row.worst.score and row.worst.case.size > LARGE_WITNESS
+    }
+    calls = [
+        (replace(bench, limits={key: found.score * (1 - 1e-6)}), key, found.case, 14)
+        for key, found in large.items()
+    ]
+    for key, (_, findings) in zip(large, workers.map(shrink, calls), strict=True):
+        tally.rows[key].worst = findings[key]

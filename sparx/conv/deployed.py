@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from sparx.conv.tiles import even_parts
+from sparx.conv.cost import even_parts
 
 UNROLLED = 16
 """Inputs that are added in one pass over the output."""

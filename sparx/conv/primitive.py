@@ -16,7 +16,7 @@ from flax.typing import PrecisionLike
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from sparx.conv import deployed, direct
+from sparx.conv import deployed, direct, spectral
 
 _OPERANDS = {"y": ("x", "w"), "x": ("y", "w"), "w": ("x", "y")}
 
@@ -123,13 +123,22 @@ def _weights(
     method: str, x: jax.Array, y: jax.Array, lag: jax.Array, plan: Plan, devices: int
 ) -> jax.Array:
     reach = _reach(plan, len(x))
-    taps = direct.overlap(x, y, min(plan.lead, reach - 1), plan.precision)
+    lead = min(plan.lead, reach - 1)
+    if method == "direct":
+        taps = direct.overlap(x, y, lead, plan.precision)
+    elif devices == 1:
+        taps = spectral.overlap(x, y, lead)
+    else:
+        overlap = jax.vmap(functools.partial(spectral.overlap, lead=lead), 1)
+        taps = overlap(_by_device(x, devices), _by_device(y, devices)).sum(0)
     return jnp.pad(taps[::-1], ((0, plan.taps - reach), (0, 0), (0, 0)))
 
 
 def _slide(
     method: str, x: jax.Array, taps: jax.Array, pads: tuple[int, int], plan: Plan, devices: int
 ) -> jax.Array:
+    if method == "spectral":
+        return _each_device(lambda x: spectral.slide(x, taps, pads), x, devices)
     return _each_device(lambda x: direct.slide(x, taps, pads, plan.precision), x, devices)
 
 
@@ -137,8 +146,12 @@ def _each_device(function: Any, x: jax.Array, devices: int) -> jax.Array:
     """Apply `function` to each device's share of the batch, so that its tiling stays local."""
     if devices == 1:
         return function(x)
-    y = jax.vmap(function, 1, 1)(x.reshape(len(x), devices, -1, x.shape[2]))
+    y = jax.vmap(function, 1, 1)(_by_device(x, devices))
     return y.reshape(len(y), x.shape[1], -1)
+
+
+def _by_device(x: jax.Array, devices: int) -> jax.Array:
+    return x.reshape(len(x), devices, -1, x.shape[2])
 
 
 def _lower(context: Any, *operands: Any, **params: Any) -> Any:

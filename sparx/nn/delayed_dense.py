@@ -9,10 +9,9 @@ import numpy as np
 from flax.typing import Dtype, Initializer, PrecisionLike
 from jax.typing import ArrayLike
 
-from sparx.conv.primitive import Plan, convolve
 from sparx.nn import stream
 from sparx.nn.arguments import checked_sigma, whole_number, working_dtype
-from sparx.nn.kernels import rounded_lags, shares
+from sparx.nn.routing import METHODS, Method, Synapses, transmit
 
 
 class DelayedDense(nn.Module):
@@ -33,7 +32,12 @@ class DelayedDense(nn.Module):
             input or a parameter is.
         param_dtype: The dtype of new parameters. Delays are never narrower than float32, since
             bfloat16 cannot tell 24 from 24.06.
-        precision: The precision of the products, as in `jax.lax.dot`.
+        precision: The precision of the products, as in `jax.lax.dot`. `HIGHEST` also rules out
+            the spectral method.
+        method: `"direct"` is exactly causal and accurate element by element. `"spectral"` is
+            faster for all but short kernels, with an error relative to a window of time. `"auto"`
+            takes whichever should be faster, and the direct one for any input that has a NaN, an
+            infinity or an outlier.
     """
 
     features: int
@@ -43,6 +47,7 @@ class DelayedDense(nn.Module):
     dtype: Dtype | None = None
     param_dtype: Dtype = jnp.float32
     precision: PrecisionLike = None
+    method: Method = "auto"
 
     @nn.compact
     def __call__(self, x: ArrayLike, sigma: ArrayLike) -> jax.Array:
@@ -54,6 +59,8 @@ class DelayedDense(nn.Module):
             raise ValueError(f"x must have shape [T, ..., in], not {x.shape}")
         if self.dtype is not None and not jnp.issubdtype(self.dtype, jnp.floating):
             raise TypeError(f"dtype must be a floating dtype, not {np.dtype(self.dtype)}")
+        if self.method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, not {self.method!r}")
         steps, *batch, inputs = x.shape
         synapses = (inputs, features)
         sigma = checked_sigma(sigma, synapses)
@@ -67,8 +74,8 @@ class DelayedDense(nn.Module):
         window = self._window(x, max_delay).astype(dtype)
         window = window.reshape(len(window), math.prod(batch), inputs)
         if x.size:
-            lead = steps + max_delay - len(window)
-            y = self._convolve(window, weight.astype(working), delay.astype(working), sigma, lead)
+            synapse = Synapses(weight.astype(working), delay.astype(working), sigma, max_delay)
+            y = transmit(window, steps, synapse, self.method, self.precision)
         else:
             y = jnp.zeros((steps, window.shape[1], features), dtype)
         if self.use_bias:
@@ -100,27 +107,3 @@ class DelayedDense(nn.Module):
             window = jnp.concatenate([past, x])
         stream.suspend(self, window[x.shape[0] :])
         return window
-
-    @nn.nowrap
-    def _convolve(
-        self,
-        x: jax.Array,
-        weight: jax.Array,
-        delay: jax.Array,
-        sigma: np.ndarray | jax.Array,
-        lead: int,
-    ) -> jax.Array:
-        max_delay = int(self.max_delay)
-        lag = rounded_lags(delay, max_delay)
-        route = jnp.zeros((), jnp.int32)
-        if isinstance(sigma, np.ndarray) and not sigma.any():
-            routes: tuple[str, ...] = ("deployed",)
-            taps = (weight * jnp.where(jnp.isnan(lag), lag, 1))[None]
-        else:
-            routes = ("direct",)
-            taps = shares(delay, max_delay, sigma) * weight[None]
-        if not isinstance(sigma, np.ndarray):
-            route = jnp.where(jnp.all(sigma == 0), len(routes), route)
-            routes += ("deployed",)
-        plan = Plan(max_delay + 1, lead, routes, self.precision)
-        return convolve(x, taps.astype(x.dtype), lag.astype(jnp.int32), route, plan)

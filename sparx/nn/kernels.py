@@ -37,14 +37,16 @@ def shares(delay: jax.Array, max_delay: int, sigma: np.ndarray | jax.Array) -> j
 
     # Below this width the shares no longer change, and 1 / sigma^4 would overflow.
     narrowest = float(jnp.finfo(delay.dtype).tiny) ** 0.2
-    width = jnp.where(sigma < 0, jnp.nan, jnp.where(sigma < narrowest, narrowest, sigma))
+    width = jnp.where(sigma < narrowest, narrowest, sigma)
     # A deployed synapse is the narrowest Gaussian, moved onto its nearest lag.
     fraction = jnp.where(sigma == 0, 0, centre - nearest)
     # The exponent is taken relative to the nearest lag's. The largest density is then 1, so the
     # sum cannot underflow, and the difference of squares is factored, so nothing cancels.
     exponent = offset * (fraction[None] - offset / 2)
     density = jnp.exp(exponent * jnp.broadcast_to(1 / (width * width), delay.shape)[None])
-    return density / density.sum(axis=0, keepdims=True)
+    # NaN is put in after exp, since XLA can turn exp of a constant NaN into a finite number.
+    valid = jnp.broadcast_to((sigma >= 0) & ~jnp.isnan(centre), delay.shape)
+    return density / (density.sum(axis=0, keepdims=True) * jnp.where(valid, 1, jnp.nan)[None])
 
 
 def rounded_lags(delay: jax.Array, max_delay: int) -> jax.Array:

@@ -30,8 +30,7 @@ def shapes(draw: st.DrawFn) -> tuple[int, ...]:
         sizes[draw(integers(0, 4))] = sizes[draw(integers(0, 4))]
     stretched = [draw(integers(0, 4)) for _ in range(kind.count("long") + kind.count("twice"))]
     for axis in stretched:
-        most = LARGEST[axis] // draw(pick((16, 4, 1)))
-        sizes[axis] = draw(integers(most // 2, most))
+        sizes[axis] = LARGEST[axis] * draw(integers(50, 100)) // draw(pick((1600, 400, 100, 100)))
     while Shape(*sizes).work > MOST_WORK:
         others = [axis for axis in range(5) if axis not in stretched[:1]]
         sizes[max(others, key=sizes.__getitem__)] //= 2

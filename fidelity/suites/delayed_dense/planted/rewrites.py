@@ -15,7 +15,8 @@ def softmax_and_convolution(*arguments: Any) -> Tensor:
 
 
 def float64_inside(*arguments: Any) -> Tensor:
-    return layer(Inputs(*(a.double() if isinstance(a, Tensor) else a for a in arguments))).float()
+    widened: list[Any] = [a.double() if isinstance(a, Tensor) else a for a in arguments]
+    return layer(Inputs(*widened)).float()
 
 
 def unfolded_into_one_product(*arguments: Any) -> Tensor:

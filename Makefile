@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: check test lint selftest wheel
+
+check: $(READY)
+	$(BIN)/fidelity check $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+selftest: $(READY)
+	$(BIN)/fidelity selftest $(ARGS)
+
+wheel: $(READY)
+	ci/wheel.sh
+
+$(READY): pyproject.toml ci/constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --constraint ci/constraints.txt --editable '.[dev]'
+	touch $@

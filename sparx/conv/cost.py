@@ -1,0 +1,86 @@
+"""What each method should cost on a CPU, and how the spectral one cuts up its work.
+
+Costs are in multiplications of a large matrix product. Only their ratios matter.
+"""
+
+import functools
+from typing import NamedTuple
+
+MOVE = 60
+"""Writing a number to memory and reading it back."""
+NARROW = 12
+"""A matrix product runs at half speed when its inner or outer width is this small."""
+CALL = 2_000_000
+"""Starting one of the spectral method's small steps."""
+TILE = 4_500_000
+"""The most numbers in one tile's input and output, which keeps it near the cache."""
+SPECTRUM = 2**24
+"""The most numbers of the transformed taps that exist at once."""
+
+
+class Shape(NamedTuple):
+    steps: int
+    batch: int
+    inputs: int
+    outputs: int
+    taps: int
+
+
+class Tiling(NamedTuple):
+    """A tile is `blocks` blocks of `block` output steps, for `rows` recordings."""
+
+    cost: float
+    block: int
+    blocks: int
+    rows: int
+    down: int
+    """The number of tiles along time."""
+    across: int
+    """The number along the batch."""
+    groups: int
+    """The frequencies are taken in this many groups."""
+
+
+def even_parts(size: int, most: int) -> tuple[int, int]:
+    """The fewest equal parts of at most `most` that cover `size`: how many, and how long."""
+    count = -(-size // most)
+    return count, -(-size // count)
+
+
+def _product(shape: Shape) -> float:
+    """One row times the weight matrix."""
+    return (shape.inputs + NARROW) * (shape.outputs + NARROW)
+
+
+@functools.lru_cache(maxsize=256)
+def tiling(shape: Shape) -> Tiling:
+    """The cheapest of a few block lengths."""
+    lengths = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)
+    return min(_tiling(shape, *even_parts(shape.steps, most)) for most in lengths)
+
+
+def _tiling(shape: Shape, count: int, block: int) -> Tiling:
+    _, batch, inputs, outputs, taps = shape
+    size = block + taps - 1
+    products, synapses = 1.5 * size, inputs * outputs
+    columns = max(128, TILE // (size * (inputs + outputs)))
+    across, rows = even_parts(batch, columns)
+    down, blocks = even_parts(count, max(1, columns // rows))
+    groups = max(3, int(products * synapses / SPECTRUM) + 1)
+    per_column = products * (
+        1.5 * _product(shape) + (size + MOVE) * inputs + (block + MOVE) * outputs
+    ) + MOVE * (size * inputs + groups * block * outputs)
+    per_tile = products * synapses * (taps + 2 * MOVE) + groups * CALL
+    cost = down * across * (blocks * rows * per_column + per_tile)
+    return Tiling(cost, block, blocks, rows, down, across, groups)
+
+
+def direct(shape: Shape) -> float:
+    steps, batch, inputs, outputs, taps = shape
+    return taps * (steps * batch * _product(shape) + MOVE * inputs * outputs)
+
+
+def gathered(shape: Shape) -> float:
+    """The deployed layer's own method, whose multiplications each need a load from memory."""
+    steps, batch, inputs, outputs, _ = shape
+    return steps * batch * (5 * inputs * outputs + 4 * MOVE * (inputs + outputs))

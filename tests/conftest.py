@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
+
+settings.register_profile(
+    "suite", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("suite")
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real recordings and trained parameters are not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Run `fidelity` in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, env=None, expect=0):
+        done = subprocess.run(
+            [sys.executable, "-m", "fidelity", *map(str, words)],
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == expect, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stdout + done.stderr
+
+    return run

@@ -1,0 +1,44 @@
+"""The gate's properties as ordinary Hypothesis tests, on its strategies and its ledger."""
+
+import pytest
+from hypothesis import Phase, given, settings, target
+from hypothesis import strategies as st
+from support import write_layer
+
+import fidelity
+
+agreement = fidelity.Property("delayed-dense")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("mode", ["gaussian", "deployed"])
+@settings(max_examples=10)
+@given(data=st.data())
+def test_sparx_dcls_and_the_oracle_agree(mode, dtype, data):
+    target(agreement.assert_holds(data.draw(agreement.cases(mode, dtype))))
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ("y * 1.00001", "is off by"),
+        ("y + float('nan')", "NaN or infinity"),
+        ("y / 0", "NaN or infinity"),
+        ("y.double()", "returned dtype torch.float64"),
+        ("y[None]", "returned shape"),
+        ("y.tolist()", "returned a list"),
+        ("1 / 0", "ZeroDivisionError"),
+        ("exit(0)", "SystemExit"),
+    ],
+)
+def test_anything_but_a_right_answer_fails(result, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stranger = fidelity.Property("delayed-dense", subject=write_layer(result))
+
+    @settings(phases=[Phase.generate], report_multiple_bugs=False)
+    @given(stranger.cases("gaussian", "float32"))
+    def holds(cases):
+        stranger.assert_holds(cases)
+
+    with pytest.raises(AssertionError, match=message):
+        holds()
