@@ -35,3 +35,10 @@ Dtype = Annotated[
     _option("--dtype", "NAME", "float32 or float64. By default the narrowest that holds the file."),
 ]
 Json = Annotated[Path | None, _option("--json", "FILE", "Also write the results as JSON.")]
+Scale = Annotated[
+    str | None,
+    _option("--scale", "NAME", "element, or window for a subject that uses a transform."),
+]
+Python = Annotated[
+    Path | None, _option("--python", "PATH", "Run the subject in this other interpreter.")
+]

@@ -7,6 +7,7 @@ from pathlib import Path
 from fidelity.commands import outcome
 from fidelity.commands.gate import Choice, Gate, PathLike, chosen_gates
 from fidelity.engine.case import Case
+from fidelity.engine.search import Bench, Task, perform
 from fidelity.engine.survey import Progress, prepare, quiet, smallest, survey
 from fidelity.engine.tally import Tally
 from fidelity.engine.workers import Workers
@@ -14,6 +15,7 @@ from fidelity.errors import CannotJudge
 from fidelity.ledger import store
 from fidelity.ledger.run import Run, SuiteRun
 from fidelity.ledger.schema import BUILT_IN
+from fidelity.subjects.subject import Subject
 
 
 def check(
@@ -21,6 +23,8 @@ def check(
     *,
     subject: str | None = None,
     ledger: PathLike | None = None,
+    scale: str | None = None,
+    python: PathLike | None = None,
     seed: int = 0,
     cases: int | None = None,
     jobs: int | None = None,
@@ -32,7 +36,7 @@ def check(
     The smallest failing cases are saved in the folder `failures`. Raises `CannotJudge` where the
     command line would exit with 2.
     """
-    choice = Choice(suite, subject, ledger)
+    choice = Choice(suite, subject, ledger, scale, python)
     book = store.for_reading(choice.ledger_path)
     gates = chosen_gates(choice, book)
     notes = []
@@ -88,6 +92,19 @@ def examine(
     fresh = gate.suite.check_cases if cases is None else cases
     tally = survey(bench, workers, stored=stored, cases=fresh, seed=seed, progress=progress)
     breaches = smallest(bench, workers, tally.failures, progress)
+    failures = [outcome.saved_failure(gate, bench, breach, folder) for breach in breaches]
+
+    def passes(variant: Subject) -> bool:
+        other = Bench.at_ceilings(gate.suite, (variant,))
+        # The failing cases go first, since a real defect fails there on any scale.
+        again = [gate.suite.in_mode(b.finding.case, m) for b in breaches for m in variant.modes]
+        tasks = [(other, Task(case.layout, stored=[case])) for case in again if case]
+        if any(part.failures for part in list(workers.map(perform, tasks))):
+            return False
+        return not survey(other, workers, cases=0, seed=seed, progress=progress).failures
+
+    if failures and (hint := gate.suite.hint(gate.subjects[0], passes)):
+        failures = [failure.model_copy(update={"hint": hint}) for failure in failures]
     recorded = gate.section is not None and not ceilings
     run = outcome.suite_run(
         gate,
@@ -100,7 +117,7 @@ def examine(
             if recorded
             else outcome.by_limits_alone(bench, tally)
         ),
-        failures=[outcome.saved_failure(gate, bench, breach, folder) for breach in breaches],
+        failures=failures,
         recorded=recorded,
         notes=[],
     )

@@ -23,6 +23,8 @@ def compare(
     suite: str | None = None,
     subject: str | None = None,
     ledger: PathLike | None = None,
+    scale: str | None = None,
+    python: PathLike | None = None,
     dtype: str | None = None,
     jobs: int = 1,
     progress: Progress = quiet,
@@ -33,7 +35,7 @@ def compare(
     arrays are held to the ceilings, which are the limits that hold for any input.
     """
     started = time.monotonic()
-    choice = Choice(suite, subject, ledger)
+    choice = Choice(suite, subject, ledger, scale, python)
     contents = CaseFile.read(Path(file))
     replay = "suite" in contents.labels
     chosen = suites.find(suite or contents.labels.get("suite", suites.DEFAULT))

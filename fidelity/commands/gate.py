@@ -9,6 +9,7 @@ from fidelity import suites
 from fidelity.engine.case import Case, CaseFile
 from fidelity.engine.search import Bench
 from fidelity.engine.suite import Key, Suite
+from fidelity.errors import CannotJudge
 from fidelity.ledger.schema import BUILT_IN, Row, Section
 from fidelity.ledger.store import Ledger
 from fidelity.subjects.subject import Source, Subject
@@ -23,13 +24,20 @@ class Choice:
     suite: str | None = None
     subject: str | None = None
     ledger: PathLike | None = None
+    scale: str | None = None
+    python: PathLike | None = None
 
     @property
     def ledger_path(self) -> Path | None:
         return None if self.ledger is None else Path(self.ledger)
 
     def replay(self, file: Path) -> str:
-        options = {"--subject": self.subject, "--ledger": self.ledger}
+        options = {
+            "--subject": self.subject,
+            "--ledger": self.ledger,
+            "--scale": self.scale,
+            "--python": self.python,
+        }
         words = [word for name, value in options.items() if value for word in (name, str(value))]
         target = str(file) if not str(file).startswith("-") else f"./{file}"
         return shlex.join(["fidelity", "compare", target, *words])
@@ -61,18 +69,21 @@ class Gate:
     @classmethod
     def of(cls, choice: Choice, suite: Suite, ledger: Ledger) -> "Gate":
         built_in = suite.built_in()
+        if choice.scale and ":" not in (choice.subject or ""):
+            raise CannotJudge("--scale is for your own --subject; built-in ones are judged on both")
         if choice.subject is None:
             return cls(choice, suite, built_in, BUILT_IN, ledger)
         for subject in built_in:
             if subject.name == choice.subject.lower():
                 chosen = tuple(s for s in built_in if s.name in (subject.name, subject.peer))
                 return cls(choice, suite, chosen, BUILT_IN, ledger)
-        stranger = suite.stranger(Source.parse(choice.subject))
+        source = Source.parse(choice.subject)
+        stranger = suite.stranger(source, (choice.scale or "element").lower())
         return cls(choice, suite, (stranger,), stranger.name, ledger)
 
     def bench(self, *, ceilings: bool = False) -> Bench:
         """Held to the recorded tolerances, or to the ceilings where there are none."""
-        limits = {key: self.suite.row_ceiling(key) for key in self.suite.rows(self.subjects)}
+        limits = dict(Bench.at_ceilings(self.suite, self.subjects).limits)
         for key in () if ceilings else limits.keys() & self.rows.keys():
             limits[key] = min(limits[key], self.rows[key].tolerance)
         return Bench(self.suite, self.subjects, limits)

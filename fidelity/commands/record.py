@@ -20,6 +20,8 @@ def record(
     *,
     subject: str | None = None,
     ledger: PathLike | None = None,
+    scale: str | None = None,
+    python: PathLike | None = None,
     reason: str | None = None,
     seed: int = 1,
     cases: int | None = None,
@@ -32,7 +34,7 @@ def record(
     Cases that `check` saved in the folder `failures` become regression cases. Loosening a limit
     without a `reason` raises `CannotJudge`.
     """
-    choice = Choice(suite, subject, ledger)
+    choice = Choice(suite, subject, ledger, scale, python)
     book = store.for_writing(choice.ledger_path)
     # Built-in subjects share rows, so they are recorded together.
     gates = [

@@ -66,8 +66,7 @@ def _trial(suite: Suite, plant: Plant, cases: int, seed: int, quick: bool) -> Tr
 
 def _gate(suite: Suite, plant: Plant, cases: int, seed: int) -> Trial:
     """The tasks of `fidelity check`, cheapest first, as far as the first failure."""
-    subjects = (plant.subject,)
-    bench = Bench(suite, subjects, {key: suite.row_ceiling(key) for key in suite.rows(subjects)})
+    bench = Bench.at_ceilings(suite, (plant.subject,))
     trial = {"suite": suite.name, "role": plant.role, "kind": plant.kind, "name": plant.name}
     highest = 0.0
     for task in sorted(plan(bench, [], cases, seed), key=lambda task: suite.cost(task.layout)):

@@ -29,6 +29,10 @@ class Bench:
     subjects: tuple[Subject, ...]
     limits: Mapping[Key, float]
 
+    @classmethod
+    def at_ceilings(cls, suite: Suite, subjects: tuple[Subject, ...]) -> "Bench":
+        return cls(suite, subjects, {key: suite.row_ceiling(key) for key in suite.rows(subjects)})
+
     @property
     def beyond(self) -> bool:
         """Whether cases may leave the domain on which a stranger is judged."""
@@ -49,7 +53,9 @@ class Task:
 def plan(bench: Bench, stored: Sequence[Case], cases: int, seed: int) -> list[Task]:
     """Tasks for the corpus, the `stored` cases and exactly `cases` fresh ones, longest first."""
     suite = bench.suite
-    landmarks = [mark for mark in suite.landmarks() if running(bench.subjects, *mark[:2])]
+    landmarks = [
+        mark for mark in suite.landmarks(bench.subjects) if running(bench.subjects, *mark[:2])
+    ]
     tasks = {layout: Task(layout, corpus=True) for layout in landmarks}
     searched = list(dict.fromkeys([*landmarks, *_drawn_layouts(suite, landmarks, cases, seed)]))
     shares = np.cumsum([0] + [1 / suite.cost(layout) for layout in searched])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -77,8 +77,8 @@ class Suite(ABC):
         """The subjects that a plain check compares."""
 
     @abstractmethod
-    def stranger(self, source: Source) -> Subject:
-        """A user's own function as a subject."""
+    def stranger(self, source: Source, scale: str = "element") -> Subject:
+        """A user's own function as a subject, to be judged on the scale of that name."""
 
     @abstractmethod
     def quantities(self, mode: str) -> Mapping[str, str]:
@@ -89,8 +89,8 @@ class Suite(ABC):
         """The highest score against the oracle that rounding can explain."""
 
     @abstractmethod
-    def landmarks(self) -> Sequence[Layout]:
-        """The layouts that every run covers."""
+    def landmarks(self, subjects: Sequence[Subject]) -> Sequence[Layout]:
+        """The layouts that every run of `subjects` covers."""
 
     @abstractmethod
     def corpus(self, layout: Layout) -> Corpus:
@@ -139,6 +139,10 @@ class Suite(ABC):
     @abstractmethod
     def in_mode(self, case: Case, mode: str) -> Case | None:
         """The same arrays as a case of another mode, if they make one."""
+
+    def hint(self, subject: Subject, passes: Callable[[Subject], bool]) -> str | None:
+        """Advice for a subject that failed. `passes` tries a variant of it on the corpus."""
+        return None
 
     def plants(self) -> Sequence[Plant]:
         """The layers that `fidelity selftest` tries. Only workers call this."""

@@ -11,8 +11,8 @@ MOVE = 60
 NARROW = 12
 """A matrix product runs at half speed when its inner or outer width is this small."""
 CALL = 2_000_000
-"""Starting one of the spectral method's small steps."""
-TILE = 4_500_000
+"""Starting a few small steps."""
+TILE = 4_000_000
 """The most numbers in one tile's input and output, which keeps it near the cache."""
 SPECTRUM = 2**24
 """The most numbers of the transformed taps that exist at once."""
@@ -39,6 +39,8 @@ class Tiling(NamedTuple):
     """The number along the batch."""
     groups: int
     """The frequencies are taken in this many groups."""
+    transposed: bool
+    """XLA runs stacked products of a middling size on one core, unless the left is transposed."""
 
 
 def even_parts(size: int, most: int) -> tuple[int, int]:
@@ -66,21 +68,30 @@ def _tiling(shape: Shape, count: int, block: int) -> Tiling:
     columns = max(128, TILE // (size * (inputs + outputs)))
     across, rows = even_parts(batch, columns)
     down, blocks = even_parts(count, max(1, columns // rows))
-    groups = max(3, int(products * synapses / SPECTRUM) + 1)
-    per_column = products * (
-        1.5 * _product(shape) + (size + MOVE) * inputs + (block + MOVE) * outputs
-    ) + MOVE * (size * inputs + groups * block * outputs)
-    per_tile = products * synapses * (taps + 2 * MOVE) + groups * CALL
-    cost = down * across * (blocks * rows * per_column + per_tile)
-    return Tiling(cost, block, blocks, rows, down, across, groups)
+    width, spectrum = blocks * rows, products * synapses
+    groups = 1 if spectrum <= SPECTRUM / 4 else max(3, int(spectrum / SPECTRUM) + 1)
+    transposed = 2**21 <= width * synapses < 2**23 and min(inputs, outputs) >= 128
+    # The transforms, being wide and flat, run at about half the speed of a square product.
+    transforms = (2 * size + MOVE) * inputs + (2 * block + MOVE) * outputs
+    per_column = products * (1.5 * _product(shape) + transforms)
+    per_column += MOVE * (size * inputs + groups * block * outputs)
+    per_tile = spectrum * (taps + 2 * MOVE) + groups * CALL
+    cost = down * across * (width * per_column + per_tile)
+    return Tiling(cost, block, blocks, rows, down, across, groups, transposed)
+
+
+def narrows(taps: int, inputs: int, outputs: int) -> bool:
+    """Whether the outputs are so few that all lags are best taken in one wide product."""
+    return taps <= 32 and outputs <= 48 and taps * outputs <= inputs
 
 
 def direct(shape: Shape) -> float:
     steps, batch, inputs, outputs, taps = shape
-    return taps * (steps * batch * _product(shape) + MOVE * inputs * outputs)
+    row = (inputs + MOVE) * outputs if narrows(taps, inputs, outputs) else _product(shape)
+    return 1.15 * taps * (steps * batch * row + MOVE * inputs * outputs)
 
 
 def gathered(shape: Shape) -> float:
     """The deployed layer's own method, whose multiplications each need a load from memory."""
     steps, batch, inputs, outputs, _ = shape
-    return steps * batch * (5 * inputs * outputs + 4 * MOVE * (inputs + outputs))
+    return steps * batch * (5 * max(inputs + 8, 32) * outputs + 5 * MOVE * (inputs + outputs))

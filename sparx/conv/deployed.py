@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from sparx.conv.cost import even_parts
 
 UNROLLED = 16
-"""Inputs that are added in one pass over the output."""
+"""Inputs that are added in one pass over the output. XLA does not vectorise 9 to 15 of them."""
 RUN = 4096
 """About how many values a synapse reads at a stretch, so that one pass stays in the cache."""
 
@@ -15,7 +15,11 @@ def deliver(x: jax.Array, weight: jax.Array, start: jax.Array, lead: int, steps:
     """`y[t, :, j] = sum_i weight[i, j] * x[t + start[i, j], :, i]`, after `lead` zero steps."""
     _, batch, inputs = x.shape
     outputs, dtype = weight.shape[1], jnp.promote_types(x.dtype, jnp.float32)
-    passes, unrolled = even_parts(inputs, UNROLLED)
+    # XLA would fuse a lone pass with the transposition after it, which is several times slower. A
+    # small layer does without the padding, which would only slow its compilation.
+    small = x.size * outputs <= 50_000
+    unrolled = min(inputs, UNROLLED) if small else UNROLLED
+    passes = max(-(-inputs // unrolled), 1 if small else 2)
     chunks, rows = even_parts(batch, max(1, RUN // steps))
     spare = passes * unrolled - inputs
 
@@ -36,7 +40,7 @@ def deliver(x: jax.Array, weight: jax.Array, start: jax.Array, lead: int, steps:
         first = jnp.minimum(n * rows, batch - rows)  # the last chunk may repeat some rows
         part = jax.lax.dynamic_slice_in_dim(x, first, rows, 1).astype(dtype)
         # As [in, time, batch], whatever a synapse delivers is one contiguous slice.
-        traces = jnp.pad(part, ((lead, 0), (0, 0), (0, spare))).transpose(2, 0, 1)
+        traces = jnp.pad(part.reshape(-1, inputs).T, ((0, spare), (lead * rows, 0)))
         groups = (traces.reshape(passes, unrolled, -1), weights, offsets)
         total, _ = jax.lax.scan(add, jnp.zeros_like(part, shape=(outputs, steps * rows)), groups)
         total = total.T.reshape(steps, rows, outputs).astype(x.dtype)

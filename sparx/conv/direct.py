@@ -5,16 +5,34 @@ sends any other layout to a fallback that is about 20 times slower.
 """
 
 import jax
+import jax.numpy as jnp
 from flax.typing import PrecisionLike
+
+from sparx.conv.cost import narrows
 
 _LAYOUT = ("NWC", "WIO", "NWC")
 
 
 def slide(
-    x: jax.Array, taps: jax.Array, pads: tuple[int, int], precision: PrecisionLike
+    x: jax.Array, taps: jax.Array, pads: tuple[int, int], backward: bool, precision: PrecisionLike
 ) -> jax.Array:
-    """`y[t] = sum_k x[t + k] @ taps[k]`, after `pads` zero steps are put around `x`."""
+    """`sum_k x[t - k] @ taps[k]`, or `sum_k x[t + k] @ taps[k].T` if `backward`.
+
+    `pads` zero steps go before and after `x`, and `t` takes the values at which all lags exist.
+    """
+    taps = taps.swapaxes(1, 2) if backward else taps[::-1]
     steps, batch, inputs = x.shape
+    if narrows(*taps.shape):
+        side_by_side = taps.swapaxes(0, 1).reshape(inputs, -1)
+        each = jnp.matmul(x.reshape(-1, inputs), side_by_side, precision=precision)
+        each = each.reshape(steps, batch, len(taps), -1)
+        padded, length = (
+            jnp.pad(each, (pads, (0, 0), (0, 0), (0, 0))),
+            steps + sum(pads) - len(taps) + 1,
+        )
+        wide = jnp.promote_types(x.dtype, jnp.float32)
+        parts = [padded[k : k + length, :, k].astype(wide) for k in range(len(taps))]
+        return sum(parts[1:], parts[0]).astype(x.dtype)
     # With time and batch flattened, one step is `batch` rows, and nothing needs transposing.
     y = jax.lax.conv_general_dilated(
         x.reshape(1, steps * batch, inputs),
@@ -29,7 +47,7 @@ def slide(
 
 
 def overlap(x: jax.Array, y: jax.Array, lead: int, precision: PrecisionLike) -> jax.Array:
-    """`taps[k] = sum_t x[t + k].T @ y[t]`, after `lead` zero steps are put before `x`."""
+    """`taps[k] = sum_t x[t - k].T @ y[t]`. `x`, after `lead` zero steps, ends when `y` does."""
 
     def correlate(moving: jax.Array, fixed: jax.Array, pads: tuple[int, int]) -> jax.Array:
         return jax.lax.conv_general_dilated(
@@ -38,5 +56,5 @@ def overlap(x: jax.Array, y: jax.Array, lead: int, precision: PrecisionLike) -> 
 
     # One operand has to be transposed, so let it be the smaller.
     if x.shape[2] <= y.shape[2] or not lead:
-        return correlate(x, y, (lead, 0)).swapaxes(0, 1)
-    return correlate(y, x, (0, lead)).transpose(1, 2, 0)[::-1]
+        return correlate(x, y, (lead, 0)).swapaxes(0, 1)[::-1]
+    return correlate(y, x, (0, lead)).transpose(1, 2, 0)

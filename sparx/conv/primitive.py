@@ -30,11 +30,8 @@ class Plan(NamedTuple):
     routes: tuple[str, ...]
     """The methods that the traced `route` chooses among."""
     precision: PrecisionLike
-
-    @property
-    def compact(self) -> bool:
-        """Whether `w` is `[1, in, out]`, each synapse's weight at its own lag."""
-        return self.routes == ("deployed",)
+    compact: bool
+    """Whether `w` is `[1, in, out]`, each synapse's weight at its own lag."""
 
 
 def convolve(x: jax.Array, w: jax.Array, lag: jax.Array, route: jax.Array, plan: Plan) -> jax.Array:
@@ -80,14 +77,18 @@ def _evaluate(
     routes = [m if wanted == "y" or m != "deployed" else "direct" for m in plan.routes]
     methods = list(dict.fromkeys(routes))
     chosen = jnp.array([methods.index(method) for method in routes])[route]
-    if plan.compact and wanted != "y":
+
+    def by(method: str) -> jax.Array:
+        evaluate = {"y": _outputs, "x": _inputs, "w": _weights}[wanted]
+        if not plan.compact or method == "deployed":
+            return evaluate(method, a, b, lag, plan, devices)
         at_lag = jax.lax.broadcasted_iota(lag.dtype, (plan.taps, 1, 1), 0) == lag[None]
         if wanted == "w":
-            taps = _weights("direct", a, b, lag, plan, devices)
+            taps = evaluate(method, a, b, lag, plan, devices)
             return jnp.where(at_lag, taps, 0).sum(0, keepdims=True)
-        b = jnp.where(at_lag, b, 0)
-    evaluate = {"y": _outputs, "x": _inputs, "w": _weights}[wanted]
-    branches = [functools.partial(evaluate, m, a, b, lag, plan, devices) for m in methods]
+        return evaluate(method, a, jnp.where(at_lag, b, 0), lag, plan, devices)
+
+    branches = [functools.partial(by, method) for method in methods]
     return jax.lax.switch(chosen, branches)
 
 
@@ -108,7 +109,7 @@ def _outputs(
         )
     reach = _reach(plan, len(x))
     pads = (min(plan.lead, reach - 1), 0)
-    return _slide(method, x, w[:reach][::-1], pads, plan, devices)
+    return _slide(method, x, w[:reach], pads, False, plan, devices)
 
 
 def _inputs(
@@ -116,7 +117,7 @@ def _inputs(
 ) -> jax.Array:
     reach = _reach(plan, len(y))
     pads = (plan.taps - 1 - plan.lead, reach - 1)
-    return _slide(method, y, w[:reach].swapaxes(1, 2), pads, plan, devices)
+    return _slide(method, y, w[:reach], pads, True, plan, devices)
 
 
 def _weights(
@@ -131,15 +132,21 @@ def _weights(
     else:
         overlap = jax.vmap(functools.partial(spectral.overlap, lead=lead), 1)
         taps = overlap(_by_device(x, devices), _by_device(y, devices)).sum(0)
-    return jnp.pad(taps[::-1], ((0, plan.taps - reach), (0, 0), (0, 0)))
+    return jnp.pad(taps, ((0, plan.taps - reach), (0, 0), (0, 0)))
 
 
 def _slide(
-    method: str, x: jax.Array, taps: jax.Array, pads: tuple[int, int], plan: Plan, devices: int
+    method: str,
+    x: jax.Array,
+    taps: jax.Array,
+    pads: tuple[int, int],
+    backward: bool,
+    plan: Plan,
+    devices: int,
 ) -> jax.Array:
     if method == "spectral":
-        return _each_device(lambda x: spectral.slide(x, taps, pads), x, devices)
-    return _each_device(lambda x: direct.slide(x, taps, pads, plan.precision), x, devices)
+        return _each_device(lambda x: spectral.slide(x, taps, pads, backward), x, devices)
+    return _each_device(lambda x: direct.slide(x, taps, pads, backward, plan.precision), x, devices)
 
 
 def _each_device(function: Any, x: jax.Array, devices: int) -> jax.Array:

@@ -5,7 +5,7 @@ A block of N steps of `x` gives N - K + 1 outputs. For even N and |m| < N,
     [m == 0] = 2/N sum_f cos(w_f m),        w_f = pi (2f + 1) / N,  f < N/2
     cos(a + b + c) = 4/3 sum_p cos(a + p) cos(b + p) cos(c + p),    p = 0, 120 and 240 degrees.
 
-With m = n - k - l these separate input step n, lag k and output step l, so the convolution becomes
+With m = n + k - l - (K - 1) these separate input step n, lag k and output step l. That leaves
 3N/2 real matrix products between transforms that are real matrix products too. Half-integer
 frequencies need no special case at 0 or Nyquist, and equally spaced phases lose less accuracy than
 the usual three-multiplication form of a complex product.
@@ -22,6 +22,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparx.conv.cost import Shape, Tiling, tiling
+
+RANGE = 128
+"""The largest ratio between two steps' inputs that `auto` leaves to the transform."""
 
 _EXACT = jax.lax.Precision.HIGHEST
 
@@ -49,7 +52,9 @@ def _transforms(block: int, taps: int, groups: int, dtype: np.dtype) -> _Transfo
 
     steps = np.arange(size)
     return _Transforms(
-        cosines(steps), cosines(-steps[:taps]), cosines(-steps[:block], 8 / (3 * period))
+        cosines(steps),
+        cosines(steps[:taps] - (taps - 1)),
+        cosines(-steps[:block], 8 / (3 * period)),
     )
 
 
@@ -91,27 +96,32 @@ def _widened(*arrays: jax.Array) -> list[jax.Array]:
     return [a if a.dtype == jnp.float64 else a.astype(jnp.float32) for a in arrays]
 
 
-def slide(x: jax.Array, taps: jax.Array, pads: tuple[int, int]) -> jax.Array:
+def slide(x: jax.Array, taps: jax.Array, pads: tuple[int, int], backward: bool) -> jax.Array:
     """As `direct.slide`."""
-    dtype, (lags, inputs, outputs), batch = x.dtype, taps.shape, x.shape[1]
+    dtype, (_, batch, inputs), lags = x.dtype, x.shape, len(taps)
+    outputs = taps.shape[1 if backward else 2]
     x, taps = _widened(x, taps)
     steps = len(x) + sum(pads) - lags + 1
     tiles = tiling(Shape(steps, batch, inputs, outputs, lags))
     forward = _transforms(tiles.block, lags, tiles.groups, x.dtype)
-    transforms = forward._replace(y=forward.y.swapaxes(1, 2))
+    by_lag = forward.taps[:, :, ::-1] if backward else forward.taps
+    transforms = _Transforms(forward.x, by_lag, forward.y.swapaxes(1, 2))
+    left, right = "rmi", "roi" if backward else "rio"
+    if tiles.transposed:
+        left, right, taps = "rim", "rio", taps.swapaxes(1, 2) if backward else taps
 
     def fill(n: jax.Array, y: jax.Array) -> jax.Array:
         window = _tile(x, tiles, n, tiles.block + lags - 1, pads[0], once=False)
+        window = window.swapaxes(1, 2) if tiles.transposed else window
 
         # Frequencies go a group at a time, and the taps are transformed again for each tile. That
         # costs less than the page faults of holding them all.
         def add(total: jax.Array, by: _Transforms) -> tuple[jax.Array, None]:
-            mixed = jnp.matmul(
-                _along_time(by.x, window), _along_time(by.taps, taps), precision=_EXACT
-            )
+            pair = _along_time(by.x, window), _along_time(by.taps, taps)
+            mixed = jnp.einsum(f"{left},{right}->rmo", *pair, precision=_EXACT)
             return total + _along_time(by.y, mixed), None
 
-        start = jnp.zeros_like(x, shape=(tiles.block, window.shape[1], outputs))
+        start = jnp.zeros_like(x, shape=(tiles.block, tiles.blocks * tiles.rows, outputs))
         total = jax.lax.scan(add, start, transforms)[0].reshape(tiles.block, tiles.blocks, -1)
         total = total.swapaxes(0, 1).reshape(-1, tiles.rows, outputs)
         return jax.lax.dynamic_update_slice(y, total, (*_corner(tiles, batch, n), jnp.int32(0)))
@@ -150,13 +160,8 @@ def is_tame(x: jax.Array, steps: int) -> jax.Array:
 
     The last `steps` steps are those that have outputs. A silent one counts as the size of a spike.
     """
-    size = jnp.abs(jax.lax.stop_gradient(x)).astype(jnp.float32)
-    # As integers, NaN is the largest of all, and XLA's fast reductions cannot drop it.
-    bits = jax.lax.bitcast_convert_type(size, jnp.int32).max(2)
-    size = jax.lax.bitcast_convert_type(bits, jnp.float32)
+    magnitude = jnp.abs(_widened(jax.lax.stop_gradient(x))[0])
+    size = magnitude.max(2)
     quietest = jnp.where(size == 0, 1, size)[-steps:].min(0, keepdims=True)
-    return jnp.all(size <= jnp.minimum(RANGE * quietest, 1e18))
-
-
-RANGE = 128
-"""The largest ratio between two steps' inputs that `auto` leaves to the transform."""
+    # The sum finds NaN, which XLA's fast maximum may drop, and anything that could overflow.
+    return jnp.all(size <= RANGE * quietest) & (magnitude.sum() < 1e24)

@@ -7,7 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from sparx.conv.cost import even_parts
 from sparx.nn.arguments import checked_sigma, whole_number, working_dtype
+
+LOOP_SIZE = 2**14
 
 
 def delay_kernel(delay: ArrayLike, max_delay: int, sigma: ArrayLike) -> jax.Array:
@@ -24,29 +27,52 @@ def delay_kernel(delay: ArrayLike, max_delay: int, sigma: ArrayLike) -> jax.Arra
     delay = jnp.asarray(delay)
     delay = delay.astype(working_dtype(delay.dtype))
     sigma = checked_sigma(sigma, delay.shape)
-    return shares(delay, max_delay, sigma)
+    return spread(jnp.ones_like(delay), delay, max_delay, sigma)
 
 
-def shares(delay: jax.Array, max_delay: int, sigma: np.ndarray | jax.Array) -> jax.Array:
-    """`delay_kernel` for checked arguments."""
+def spread(
+    weight: jax.Array, delay: jax.Array, max_delay: int, sigma: np.ndarray | jax.Array
+) -> jax.Array:
+    """`weight * delay_kernel(delay, max_delay, sigma)` for checked arguments."""
     centre = _clamp(delay, max_delay)
     nearest = jnp.round(jax.lax.stop_gradient(centre))
-    lags = jax.lax.broadcasted_iota(delay.dtype, (max_delay + 1, *delay.shape), 0)
-    offset = lags - nearest[None]
     sigma = jnp.asarray(sigma, delay.dtype)
 
     # Below this width the shares no longer change, and 1 / sigma^4 would overflow.
     narrowest = float(jnp.finfo(delay.dtype).tiny) ** 0.2
     width = jnp.where(sigma < narrowest, narrowest, sigma)
+    sharpness = jnp.broadcast_to(1 / (width * width), delay.shape)
     # A deployed synapse is the narrowest Gaussian, moved onto its nearest lag.
     fraction = jnp.where(sigma == 0, 0, centre - nearest)
-    # The exponent is taken relative to the nearest lag's. The largest density is then 1, so the
-    # sum cannot underflow, and the difference of squares is factored, so nothing cancels.
-    exponent = offset * (fraction[None] - offset / 2)
-    density = jnp.exp(exponent * jnp.broadcast_to(1 / (width * width), delay.shape)[None])
-    # NaN is put in after exp, since XLA can turn exp of a constant NaN into a finite number.
-    valid = jnp.broadcast_to((sigma >= 0) & ~jnp.isnan(centre), delay.shape)
-    return density / (density.sum(axis=0, keepdims=True) * jnp.where(valid, 1, jnp.nan)[None])
+
+    # On a CPU, a loop over a few lags at a time is several times as fast as a sum over all of
+    # them, forwards and backwards, because nothing as large as the result is ever stored.
+    on_cpu = jax.default_backend() == "cpu"
+    most = max(1, LOOP_SIZE // max(1, delay.size)) if on_cpu else max_delay + 1
+    turns, each = even_parts(max_delay + 1, most)
+    lags = np.arange(turns * each, dtype=delay.dtype).reshape(turns, each, *[1] * delay.ndim)
+
+    def density(lag: jax.Array) -> jax.Array:
+        # The exponent is taken relative to the nearest lag's. The largest density is then 1, so
+        # the sum cannot underflow, and the difference of squares is factored, so nothing cancels.
+        offset = lag - nearest[None]
+        value = jnp.exp(offset * (fraction[None] - offset / 2) * sharpness[None])
+        return jnp.where(lag <= max_delay, value, 0) if lags.size > max_delay + 1 else value
+
+    def gain(total: jax.Array) -> jax.Array:
+        # NaN is put in after exp, since XLA can turn exp of a constant NaN into a finite number.
+        valid = (sigma >= 0) & ~jnp.isnan(centre)
+        return (weight / (total.sum(axis=0) * jnp.where(valid, 1, jnp.nan)))[None]
+
+    if turns == 1:
+        densities = density(jnp.asarray(lags[0]))
+        return densities * gain(densities)
+    recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
+    start = jnp.broadcast_to(jnp.zeros_like(fraction), (each, *delay.shape))
+    total, _ = jax.lax.scan(recomputed(lambda z, lag: (z + density(lag), None)), start, lags)
+    factor = gain(total)
+    taps = jax.lax.map(recomputed(lambda lag: density(lag) * factor), lags)
+    return taps.reshape(-1, *delay.shape)[: max_delay + 1]
 
 
 def rounded_lags(delay: jax.Array, max_delay: int) -> jax.Array:

@@ -9,7 +9,7 @@ from flax.typing import PrecisionLike
 
 from sparx.conv import cost, spectral
 from sparx.conv.primitive import Plan, convolve
-from sparx.nn.kernels import rounded_lags, shares
+from sparx.nn.kernels import rounded_lags, spread
 
 Method = Literal["auto", "direct", "spectral"]
 METHODS = get_args(Method)
@@ -30,7 +30,7 @@ def routes(
     chooses = method == "auto" and jax.default_backend() == "cpu"
     if deployed:
         # With two or three lags, a dense product beats one multiplication a synapse.
-        dense = chooses and cost.direct(shape) + cost.CALL < cost.gathered(shape)
+        dense = chooses and cost.direct(shape) + cost.CALL / 2 < cost.gathered(shape)
         return ("direct", "deployed") if dense else ("deployed",)
     if _is_highest(precision):
         return ("direct",)
@@ -62,17 +62,21 @@ def transmit(
         fast, careful = (jnp.int32(possible.index(name)) for name in (names[0], names[-1]))
         if len(names) == 1:
             return fast
-        safe = spectral.is_tame(x, steps) if names[0] == "spectral" else jnp.isfinite(x).all()
+        safe = (
+            spectral.is_tame(x, steps)
+            if names[0] == "spectral"
+            else jnp.isfinite(x.sum() + weight.sum() + delay.sum())
+        )
         return jnp.where(safe, fast, careful)
 
     route = choose(options[0])
     if len(options) == 2:
         route = jnp.where(jnp.all(sigma == 0), choose(options[1]), route)
 
-    plan = Plan(max_delay + 1, lead, possible, precision)
+    plan = Plan(max_delay + 1, lead, possible, precision, compact=modes == [True])
     lag = rounded_lags(delay, max_delay)
     if plan.compact:
         w = (weight * jnp.where(jnp.isnan(lag), lag, 1))[None]
     else:
-        w = shares(delay, max_delay, sigma) * weight[None]
+        w = spread(weight, delay, max_delay, sigma)
     return convolve(x, w.astype(x.dtype), jnp.nan_to_num(lag).astype(jnp.int32), route, plan)

@@ -19,10 +19,7 @@ from fidelity.engine.search import Bench, Task, perform
 from fidelity.ledger import store
 
 EDITS = {
-    "normaliser detached": (
-        "density.sum(axis=0, keepdims=True)",
-        "jax.lax.stop_gradient(density.sum(axis=0, keepdims=True))",
-    ),
+    "normaliser detached": ("total.sum(axis=0)", "jax.lax.stop_gradient(total.sum(axis=0))"),
     "plain clip": ("centre = _clamp(delay, max_delay)", "centre = jnp.clip(delay, 0, max_delay)"),
     "wider sigma": ("jnp.asarray(sigma, delay.dtype)", "jnp.asarray(sigma, delay.dtype) * 1.00002"),
 }
@@ -50,6 +47,7 @@ def test_a_failure_is_shrunk_saved_and_replayed(cli):
     subject = write_layer("y * (1 + 1e-4 * (len(x) > 2))", "my layer.py")
     output = cli("check", "--subject", subject, "--cases", 50, "--json", "run.json", expect=1)
     assert "smallest case: 3 steps, 1 synapse, delay 0.0, max_delay 0" in output
+    assert "--scale window" not in output
     run = json.loads(Path("run.json").read_text())
     assert run["passed"] is False
     replay = shlex.split(run["suites"][0]["failures"][0]["replay"])
@@ -74,7 +72,7 @@ def test_a_jax_layer_that_branches_on_sigma_runs_unjitted(cli):
     from fidelity.subjects.subject import Source
 
     subjects = (suite.stranger(Source.parse("jax:branchy.py:layer")),)
-    bench = Bench(suite, subjects, {key: suite.row_ceiling(key) for key in suite.rows(subjects)})
+    bench = Bench.at_ceilings(suite, subjects)
     tally = perform(bench, Task(Layout("gaussian", "float32", (1, 1, 1, 1, 1)), corpus=True))
     assert tally.cases > 10
     assert not tally.failures
@@ -133,3 +131,13 @@ def test_help_and_diff_import_no_framework(cli):
         imports = cli(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).split()
         assert "typer" in imports
         assert not {"jax", "torch"} & set(imports)
+
+
+def test_a_transform_is_told_about_the_window_scale_and_passes_on_it(cli):
+    transform = (
+        "torch.fft.irfft(torch.einsum('fbi,fij->fbj', *(torch.fft.rfft(a, len(x) + max_delay, 0) "
+        "for a in (x, shares * kernel))), len(x) + max_delay, 0)[: len(x)] + bias"
+    )
+    words = ("check", "--subject", write_layer(transform), "--cases", 200)
+    assert "--scale window" in cli(*words, expect=1)
+    assert "gaussian-window" in cli(*words, "--scale", "window")

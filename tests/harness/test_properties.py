@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 from support import write_layer
 
 import fidelity
+from fidelity.ledger import store
 
 agreement = fidelity.Property("delayed-dense")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("mode", ["gaussian", "deployed"])
+@pytest.mark.parametrize("mode", ["gaussian", "deployed", "gaussian-window"])
 @settings(max_examples=10)
 @given(data=st.data())
 def test_sparx_dcls_and_the_oracle_agree(mode, dtype, data):
@@ -42,3 +43,15 @@ def test_anything_but_a_right_answer_fails(result, message, tmp_path, monkeypatc
 
     with pytest.raises(AssertionError, match=message):
         holds()
+
+
+@pytest.mark.parametrize(("mode", "most"), [("gaussian", 1.3), ("gaussian-window", 2.5)])
+def test_the_recorded_typical_error_is_near_that_of_dcls(mode, most):
+    rows = store.for_reading(None).head.section("delayed-dense", "built-in").rows
+    typical = {
+        row.key: row.typical for row in rows if (row.mode, row.reference) == (mode, "oracle")
+    }
+    ours = [key for key in typical if (key.subject, key.dtype) == ("sparx", "float32")]
+    assert len(ours) == 5
+    for key in ours:
+        assert typical[key] <= most * typical[key._replace(subject="dcls")], key

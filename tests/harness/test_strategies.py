@@ -9,8 +9,12 @@ from fidelity.engine.case import Layout
 from fidelity.engine.tally import digest
 from fidelity.suites.delayed_dense.shape import Shape
 from fidelity.suites.delayed_dense.strategies import LARGEST
+from fidelity.suites.delayed_dense.suite import METHODS
+from sparx.conv import cost
+from sparx.nn.routing import routes
 
 SUITE = suites.find("delayed-dense")
+LANDMARKS = SUITE.landmarks(SUITE.built_in())
 
 
 def drawn(beyond, dtype="float32", seed=0):
@@ -70,7 +74,7 @@ def test_shapes_reach_from_one_to_real_networks(source):
     if source == "drawn":
         shapes = np.array(draws.distinct(SUITE.shapes(), 400, 0))
     else:
-        shapes = np.array([layout.shape for layout in SUITE.landmarks()])
+        shapes = np.array([layout.shape for layout in LANDMARKS])
     assert (shapes.min(0) == 1).all()
     assert (shapes.max(0) >= 0.8 * np.array(LARGEST)).all()
     each = [Shape(*shape) for shape in shapes]
@@ -94,11 +98,24 @@ def test_the_search_climbs():
 def test_a_plan_holds_exactly_the_cases_asked_for(wanted):
     tasks = search.plan(search.Bench(SUITE, SUITE.built_in(), {}), [], wanted, 0)
     assert sum(task.fresh for task in tasks) == wanted
-    assert {task.layout for task in tasks if task.corpus} == set(SUITE.landmarks())
+    assert {task.layout for task in tasks if task.corpus} == set(LANDMARKS)
 
 
 def test_the_corpus_is_the_one_that_ledgers_were_recorded_on():
-    corpora = (SUITE.corpus(layout) for layout in SUITE.landmarks())
+    corpora = (SUITE.corpus(layout) for layout in LANDMARKS)
     assert (
-        digest([search.fingerprint(c.ordinary + c.probes) for c in corpora]) == "0d1a71831c5b68e1"
+        digest([search.fingerprint(c.ordinary + c.probes) for c in corpora]) == "795e8815eee58139"
     )
+
+
+def test_the_default_gate_takes_every_route_that_auto_can():
+    taken = {
+        (
+            layout.mode == "deployed",
+            routes(
+                cost.Shape(*layout.shape), METHODS[layout.mode], layout.mode == "deployed", None
+            )[0],
+        )
+        for layout in LANDMARKS
+    }
+    assert taken == {(False, "direct"), (False, "spectral"), (True, "direct"), (True, "deployed")}

@@ -48,7 +48,7 @@ def test_dropping_a_row_is_loosening():
 def test_a_row_that_only_one_side_has_fails():
     suite = suites.find("delayed-dense")
     gate = Gate.of(Choice(subject="dcls"), suite, store.for_reading(None))
-    tally = perform(gate.bench(), Task(suite.landmarks()[0], fresh=1))
+    tally = perform(gate.bench(), Task(suite.landmarks(gate.subjects)[0], fresh=1))
     ran = next(iter(tally.rows))
     del gate.rows[ran]
     verdicts = {r.key: r.verdict for r in outcome.against_rows(gate, gate.bench(), tally)}

@@ -6,7 +6,7 @@ Ledgers hold its digest and the typical errors measured on it, so nothing here m
 from fidelity.engine.case import Layout
 from fidelity.engine.suite import Corpus
 from fidelity.suites.delayed_dense.recipes import Recipe, cook, generator
-from fidelity.suites.delayed_dense.shape import DEPLOYED, GAUSSIAN, Shape
+from fidelity.suites.delayed_dense.shape import DEPLOYED, GAUSSIAN, WINDOW, Shape
 
 _EVERYDAY = (
     Shape(12, 2, 4, 5, 7),
@@ -40,6 +40,14 @@ LANDMARKS = tuple(
         ("float64", (*_EVERYDAY[:2], _SMALL[2])),
     )
     for shape in shapes
+)
+
+SPECTRAL = (
+    *(
+        Layout(GAUSSIAN + WINDOW, "float32", tuple(shape))
+        for shape in (*_EVERYDAY[:2], _SMALL[1], _SMALL[4], _LARGE[4], _LARGE[7])
+    ),
+    Layout(GAUSSIAN + WINDOW, "float64", tuple(_EVERYDAY[0])),
 )
 
 _ORDINARY = [

@@ -20,7 +20,7 @@ from fidelity.engine.suite import Exact
 from fidelity.engine.wide import Real, high
 from fidelity.suites.delayed_dense import scale
 from fidelity.suites.delayed_dense.departures import DEFINITION, Rule
-from fidelity.suites.delayed_dense.shape import Shape, is_deployed
+from fidelity.suites.delayed_dense.shape import WINDOW, Shape, is_deployed
 
 BLOCK = 2**19
 """Input channels are taken a few at a time, so that temporaries hold about this many numbers."""
@@ -48,7 +48,9 @@ def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
         sigma[n] = case["sigma"]
 
     values = _Sums(wide.wider_than(dtype, cotangent), wide.wider_than(dtype, bias))
-    sizes_of = _Sums(np.abs(cotangent), np.abs(bias))
+    # On the window scale a recording acts as one step, of its norm, through one lag, of all shares.
+    windowed = mode.endswith(WINDOW)
+    sizes_of = _Sums(scale.norm(cotangent) if windowed else np.abs(cotangent), np.abs(bias))
     reach = np.zeros(len(cases))
     per_channel = len(cases) * shape.taps * max(shape.steps * shape.batch, shape.outputs)
     width = max(1, BLOCK // per_channel)
@@ -60,14 +62,19 @@ def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
             profile = _gaussian(delay[block], sigma[block], shape.taps, dtype, rule)
         past = _windows(x[block[:2]], shape.taps)
         values.add(past, kernel[block], profile.share, profile.slope)
-        sizes_of.add(np.abs(past), np.abs(kernel[block]), *profile.bounds[:2])
+        if windowed:
+            sums = (b if b is None else b.sum(1, keepdims=True) for b in profile.bounds[:2])
+            sizes_of.add(scale.norm(x[block[:2]]), np.abs(kernel[block]), *sums)
+        else:
+            sizes_of.add(np.abs(past), np.abs(kernel[block]), *profile.bounds[:2])
         reach = np.maximum(reach, profile.bounds.reach)
 
     terms = scale.count_terms(x, cotangent, reach, shape, is_deployed(mode))
-    floor = scale.underflow(x, kernel, cotangent, sigma, shape, dtype, rule)
-    sums = sizes_of.totals()
+    terms = scale.over_window(terms, x, cotangent) if windowed else terms
+    floor = scale.underflow(x, kernel, cotangent, sigma, shape, dtype, rule, windowed)
+    totals = sizes_of.totals() | {"bias": np.abs(cotangent).sum((1, 2))}
     return {
-        name: Exact(value, sums[name] * scale.growth(terms[name]) + floor[name])
+        name: Exact(value, totals[name] * scale.growth(terms[name]) + floor[name])
         for name, value in values.totals().items()
     }
 

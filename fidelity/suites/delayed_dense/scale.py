@@ -12,6 +12,8 @@ ROUNDINGS_PER_TERM = 16
 """The most roundings in one term of the output or of the input or weight gradient."""
 ROUNDINGS_PER_SLOPE = 20
 """The same for the delay gradient, whose terms take four more."""
+ROUNDINGS_PER_TRANSFORM = 16
+"""On the window scale, each of three transforms adds this much to the ceiling."""
 
 
 class Bounds(NamedTuple):
@@ -88,6 +90,26 @@ def count_terms(
     }
 
 
+def norm(values: np.ndarray) -> np.ndarray:
+    """The 2-norm over time, as one step. Scaling first keeps the squares from underflowing."""
+    peak = np.abs(values).max(1, keepdims=True)
+    return peak * np.linalg.norm(values / np.where(peak > 0, peak, 1), axis=1, keepdims=True)
+
+
+def over_window(
+    terms: dict[str, np.ndarray], x: np.ndarray, cotangent: np.ndarray
+) -> dict[str, np.ndarray]:
+    """A transform sums over every channel and recording that is ever active, at every step."""
+    fired, asked = x.any(1).astype(float), cotangent.any(1).astype(float)
+    recordings = fired.swapaxes(1, 2) @ asked
+    return terms | {
+        "output": terms["output"].max(1, keepdims=True) + fired.sum(2)[:, None, :, None],
+        "x": terms["x"].max(1, keepdims=True) + asked.sum(2)[:, None, :, None],
+        "kernel": terms["kernel"] + recordings,
+        "delay": terms["delay"] + recordings,
+    }
+
+
 def _window_sum(values: np.ndarray, taps: int) -> np.ndarray:
     """The sum over each step and the `taps - 1` before it."""
     running = values.cumsum(1)
@@ -103,6 +125,7 @@ def underflow(
     shape: Shape,
     dtype: str,
     rule: Rule,
+    windowed: bool,
 ) -> dict[str, np.ndarray]:
     """What flushing to zero can lose: the smallest normal number, times its later factors."""
     by_x, by_weight, by_cotangent = (
@@ -110,6 +133,8 @@ def underflow(
     )
     narrowest = np.where(sigma > 0, sigma, 1).min(axis=(1, 2))
     lost = float(np.finfo(dtype).tiny) / UNIT_ROUNDOFF[dtype] * shape.taps / (rule.epsilon or 1)
+    if windowed:  # a transform meets every step with every other, and divides by their number
+        lost *= (shape.steps + shape.taps) ** 2
     weight_gradient = lost * shape.steps * shape.batch * by_x * by_cotangent
     slope = shape.taps * (1 + narrowest**-2.0)
     return {

@@ -9,6 +9,8 @@ from fidelity.engine.case import Case, Layout
 
 GAUSSIAN = "gaussian"
 DEPLOYED = "deployed"
+WINDOW = "-window"
+"""Ends the name of a mode whose errors are measured against the whole recording."""
 
 
 class Shape(NamedTuple):

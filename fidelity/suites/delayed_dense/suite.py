@@ -1,6 +1,6 @@
 """The parts of the suite, joined up for the engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from hypothesis.strategies import SearchStrategy
 from fidelity.engine import wide
 from fidelity.engine.case import Case, CaseFile, Layout
 from fidelity.engine.suite import Corpus, Exact, Plant, Suite
+from fidelity.errors import CannotJudge
 from fidelity.subjects.drivers import Call
 from fidelity.subjects.subject import Source, Subject
 from fidelity.suites.delayed_dense import (
@@ -20,7 +21,14 @@ from fidelity.suites.delayed_dense import (
     simplify,
     strategies,
 )
-from fidelity.suites.delayed_dense.shape import DEPLOYED, GAUSSIAN, Shape, is_deployed, replace
+from fidelity.suites.delayed_dense.shape import (
+    DEPLOYED,
+    GAUSSIAN,
+    WINDOW,
+    Shape,
+    is_deployed,
+    replace,
+)
 
 LAYERS = Path(__file__).parent / "layers"
 
@@ -32,13 +40,15 @@ QUANTITIES = {
     "bias": "bias gradient",
 }
 DIFFERENTIATED = ("x", "kernel", "delay", "bias")
+METHODS = {GAUSSIAN: "direct", DEPLOYED: "auto", GAUSSIAN + WINDOW: "spectral"}
+"""How sparx runs in each mode. Together these are all the routes that `auto` can take."""
 
 
 class DelayedDenseSuite(Suite):
     name = "delayed-dense"
 
     def built_in(self) -> tuple[Subject, ...]:
-        rows = (GAUSSIAN, DEPLOYED), ("float32", "float64")
+        rows = (GAUSSIAN, DEPLOYED, GAUSSIAN + WINDOW), ("float32", "float64")
         ours = Source("jax", LAYERS / "sparx_layer.py", "layer")
         theirs = Source("torch", LAYERS / "dcls_layer.py", "layer")
         return (
@@ -46,18 +56,36 @@ class DelayedDenseSuite(Suite):
             Subject("dcls", theirs, *rows, built_in=True),
         )
 
-    def stranger(self, source: Source) -> Subject:
-        return Subject(source.name, source, (GAUSSIAN, DEPLOYED), ("float32",))
+    def stranger(self, source: Source, scale: str = "element") -> Subject:
+        if scale not in ("element", "window"):
+            raise CannotJudge(f"scale must be element or window, not {scale!r}")
+        modes = [mode + WINDOW * (scale == "window") for mode in (GAUSSIAN, DEPLOYED)]
+        return Subject(source.name, source, tuple(modes), ("float32",))
+
+    def hint(self, subject: Subject, passes: Callable[[Subject], bool]) -> str | None:
+        if subject.built_in or subject.modes[0].endswith(WINDOW):
+            return None
+        if not passes(self.stranger(subject.source, "window")):
+            return None
+        return (
+            "it passes on the window scale; if it uses an FFT or another transform, "
+            "ask for that scale with --scale window"
+        )
 
     def quantities(self, mode: str) -> Mapping[str, str]:
         return QUANTITIES
 
     def ceiling(self, mode: str, quantity: str) -> float:
         slope = quantity == QUANTITIES["delay"]
-        return scale.ROUNDINGS_PER_SLOPE if slope else scale.ROUNDINGS_PER_TERM
+        transforms = 3 if mode.endswith(WINDOW) and quantity != QUANTITIES["bias"] else 0
+        per_term = scale.ROUNDINGS_PER_SLOPE if slope else scale.ROUNDINGS_PER_TERM
+        return per_term + transforms * scale.ROUNDINGS_PER_TRANSFORM
 
-    def landmarks(self) -> Sequence[Layout]:
-        return corpus.LANDMARKS
+    def landmarks(self, subjects: Sequence[Subject]) -> Sequence[Layout]:
+        if subjects[0].built_in:
+            return corpus.LANDMARKS + corpus.SPECTRAL
+        ending = WINDOW * subjects[0].modes[0].endswith(WINDOW)
+        return [layout._replace(mode=layout.mode + ending) for layout in corpus.LANDMARKS]
 
     def corpus(self, layout: Layout) -> Corpus:
         return corpus.corpus(layout)
@@ -83,7 +111,10 @@ class DelayedDenseSuite(Suite):
             "sigma": 0 if is_deployed(case.layout.mode) else case["sigma"],
             "max_delay": case.layout.shape[-1] - 1,
         }
-        return Call(arguments, DIFFERENTIATED, case["cotangent"], subject.keywords)
+        keywords = subject.keywords
+        if subject.name == "sparx":
+            keywords += (("method", METHODS[case.layout.mode]),)
+        return Call(arguments, DIFFERENTIATED, case["cotangent"], keywords)
 
     def departure(self, subject: Subject, case: Case) -> str | None:
         return departures.landed_on(case) if subject.name == "dcls" else None

@@ -14,6 +14,7 @@ def layer(
     bias: jax.Array,
     sigma: jax.Array | int,
     max_delay: int,
+    **options: Any,
 ) -> Any:
     params = {"kernel": kernel, "delay": delay, "bias": bias}
-    return DelayedDense(kernel.shape[1], max_delay).apply({"params": params}, x, sigma)
+    return DelayedDense(kernel.shape[1], max_delay, **options).apply({"params": params}, x, sigma)

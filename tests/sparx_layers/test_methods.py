@@ -1,0 +1,99 @@
+"""Speed must not cost a right answer."""
+
+import jax
+import numpy as np
+import pytest
+from support import apply, arrays
+
+from sparx.conv import cost, spectral
+from sparx.nn.routing import routes
+
+BIG = cost.Shape(steps=120, batch=4, inputs=48, outputs=48, taps=41)
+NARROW = cost.Shape(steps=200, batch=16, inputs=24, outputs=24, taps=2)
+
+
+def big(**options):
+    x, params = arrays(BIG.steps, (BIG.batch,), BIG.inputs, BIG.outputs, BIG.taps - 1)
+    layer = jax.jit(lambda p, x: apply(p, x, 2.0, BIG.taps - 1, **options))
+    return np.float32(x > 1), params, layer
+
+
+def test_auto_chooses_by_shape_and_platform(monkeypatch):
+    assert routes(BIG, "auto", False, None) == ("spectral", "direct")
+    assert routes(NARROW, "auto", False, None) == ("direct",)
+    assert routes(BIG, "auto", True, None) == ("deployed",)
+    assert routes(NARROW, "auto", True, None) == ("direct", "deployed")
+    for highest in ("highest", jax.lax.Precision.HIGHEST, ("highest", "highest")):
+        assert routes(BIG, "auto", False, highest) == ("direct",)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert routes(BIG, "auto", False, None) == ("direct",)
+
+
+def test_auto_takes_the_transform_for_spikes():
+    x, params, auto = big()
+    np.testing.assert_array_equal(auto(params, x), big(method="spectral")[2](params, x))
+    assert (auto(params, x) != big(method="direct")[2](params, x)).any()
+
+
+@pytest.mark.parametrize("background", [0, 1e-6, 1])
+@pytest.mark.parametrize("shock", [np.nan, np.inf, 1e6, 3e38])
+def test_under_auto_a_shock_stays_within_its_causal_reach(shock, background):
+    x, params, auto = big()
+    params["bias"] *= 0
+    x *= background
+    calm = big(method="direct")[2](params, x)
+    x[50, 1, 3] = shock * (background or 1)
+    outside = np.ones(calm.shape, bool)
+    outside[50 : 50 + BIG.taps, 1] = False
+    np.testing.assert_allclose(auto(params, x)[outside], calm[outside], atol=1e-5 * background)
+
+
+@pytest.mark.parametrize("options", [{"method": "direct"}, {"precision": "highest"}])
+def test_the_direct_method_is_exactly_causal(options):
+    x, params, layer = big(**options)
+    before = layer(params, x)
+    x[60:] = 1 - x[60:]
+    np.testing.assert_array_equal(layer(params, x)[:60], before[:60])
+
+
+def test_a_silent_channel_gets_exactly_zero_gradients():
+    x, params, auto = big()
+    x[:, :, 5] = 0
+    grads = jax.grad(lambda p: (auto(p, x) ** 2).sum())(params)
+    for name in ("kernel", "delay"):
+        assert not grads[name][5].any()
+        assert grads[name][4].all()
+
+
+def test_a_dense_deployed_layer_still_delivers_nan_to_one_step():
+    x, params = arrays(NARROW.steps, (NARROW.batch,), NARROW.inputs, NARROW.outputs, 1)
+    x[7, 0, 0] = np.nan
+    assert np.isnan(apply(params, x, 0, 1)).sum() == NARROW.outputs
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_ragged_tiles_and_groups_change_nothing(monkeypatch, transposed):
+    x, params = arrays(23, (7,))
+
+    def outcome(method):
+        y, pull = jax.vjp(lambda p, x: apply(p, x, 0.8, method=method), params, x)
+        return jax.tree.leaves((y, pull(y)))
+
+    tiles = cost.Tiling(0, 4, 2, rows=3, down=3, across=3, groups=4, transposed=transposed)
+    monkeypatch.setattr(spectral, "tiling", lambda shape: tiles)
+    for got, wanted in zip(
+        jax.jit(outcome, static_argnums=0)("spectral"), outcome("direct"), strict=True
+    ):
+        np.testing.assert_allclose(got, wanted, atol=1e-5 * abs(wanted).max())
+
+
+def test_a_large_kernel_is_built_in_a_loop_with_the_same_result(monkeypatch):
+    x, params = arrays()
+
+    def outcome():
+        return jax.tree.leaves(jax.value_and_grad(lambda p: (apply(p, x, 0.8) ** 2).sum())(params))
+
+    whole = outcome()
+    monkeypatch.setattr("sparx.nn.kernels.LOOP_SIZE", 60)
+    for got, wanted in zip(outcome(), whole, strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
