@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fidelity.commands.audit import audit as audit
     from fidelity.commands.check import check as check
     from fidelity.commands.compare import compare as compare
     from fidelity.commands.diff import diff as diff
@@ -18,6 +19,7 @@ _HOMES = {
     "CannotJudge": "errors",
     "Property": "commands.properties",
     "Run": "ledger.run",
+    "audit": "commands.audit",
     "check": "commands.check",
     "compare": "commands.compare",
     "diff": "commands.diff",

@@ -1,5 +1,6 @@
 """Numbers as people read them, and users' text kept as text."""
 
+import decimal
 import re
 from collections.abc import Iterable, Sequence
 
@@ -34,3 +35,8 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> l
     lines = [[markdown(str(cell)) for cell in row] for row in [header, *rows]]
     lines.insert(1, ["---"] * len(header))
     return [f"| {' | '.join(line)} |" for line in lines]
+
+
+def rounded_up(value: float) -> float:
+    """To two significant digits, never downwards."""
+    return float(decimal.Context(2, decimal.ROUND_CEILING).create_decimal(repr(value)))

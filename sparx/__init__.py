@@ -1,5 +1,5 @@
 """Spiking layers with a learned delay on every synapse, for JAX and Flax."""
 
-from sparx import nn
+from sparx import interop, nn
 
-__all__ = ["nn"]
+__all__ = ["interop", "nn"]

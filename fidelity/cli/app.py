@@ -125,6 +125,53 @@ def compare(
 
 
 @app.command()
+def audit(
+    claim: Annotated[
+        Path | None, typer.Argument(help="A TOML file, or a name in the ledger's claims/.")
+    ] = None,
+    suite: o.Suite = None,
+    subject: o.Subject = None,
+    reference: o.Reference = None,
+    python: o.Python = None,
+    ledger: o.Ledger = None,
+    absolute: o.Absolute = None,
+    relative: o.Relative = None,
+    domain: o.Domain = None,
+    seed: o.Seed = 0,
+    cases: o.Cases = None,
+    jobs: o.Jobs = None,
+    failures: o.Failures = Path("failures"),
+    json: o.Json = None,
+) -> None:
+    """Try to refute a claim of equivalence, by default the published one."""
+    from fidelity.cli.delivery import write_json
+    from fidelity.reports import terminal
+
+    settings = [setting.partition("=") for setting in domain or []]
+    table = {key.lower(): value.split(",") if "," in value else value for key, _, value in settings}
+    with terminal.progress_bar() as progress:
+        found = fidelity.audit(
+            claim,
+            suite=suite,
+            subject=subject,
+            reference=reference,
+            python=python,
+            ledger=ledger,
+            absolute=absolute,
+            relative=relative,
+            domain=table,
+            seed=seed,
+            cases=cases,
+            jobs=jobs,
+            failures=failures,
+            progress=progress,
+        )
+    write_json(json, found)
+    terminal.show_audit(found)
+    sys.exit(0 if found.passed else 1)
+
+
+@app.command()
 def diff(
     a: Annotated[str | None, typer.Argument(help="A revision's number, or a saved run.")] = None,
     b: Annotated[str | None, typer.Argument(help="By default the newest revision.")] = None,

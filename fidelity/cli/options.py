@@ -42,3 +42,16 @@ Scale = Annotated[
 Python = Annotated[
     Path | None, _option("--python", "PATH", "Run the subject in this other interpreter.")
 ]
+Reference = Annotated[
+    str | None, _option("--reference", "NAME", "A built-in subject, or oracle, to compare with.")
+]
+Absolute = Annotated[
+    float | None, _option("--absolute", "X", "Claim this absolute tolerance for every quantity.")
+]
+Relative = Annotated[
+    float | None, _option("--relative", "X", "Claim this relative tolerance for every quantity.")
+]
+Domain = Annotated[
+    list[str] | None,
+    _option("--domain", "KEY=VALUE", "Part of the domain, such as steps=10,100. Repeatable."),
+]

@@ -91,6 +91,7 @@ def examine(
     stored = [*gate.stored_cases(), *extra]
     fresh = gate.suite.check_cases if cases is None else cases
     tally = survey(bench, workers, stored=stored, cases=fresh, seed=seed, progress=progress)
+    departures = outcome.run_probes(gate.suite, gate.subjects, workers)
     breaches = smallest(bench, workers, tally.failures, progress)
     failures = [outcome.saved_failure(gate, bench, breach, folder) for breach in breaches]
 
@@ -120,5 +121,6 @@ def examine(
         failures=failures,
         recorded=recorded,
         notes=[],
+        departures=departures,
     )
     return run, tally

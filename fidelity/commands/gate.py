@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fidelity import suites
@@ -57,6 +57,11 @@ class Gate:
     """The recorded rows that these subjects answer for."""
 
     def __post_init__(self) -> None:
+        if python := self.choice.python:
+            if not self.choice.subject:
+                raise CannotJudge("--python needs --subject, to say what should run there")
+            first, *rest = self.subjects
+            self.subjects = (replace(first, python=str(python)), *rest)
         head = self.ledger.head if self.ledger.revisions else None
         self.section = head.section(self.suite.name, self.owner) if head else None
         left_out = {s.name for s in self.suite.built_in()} - {s.name for s in self.subjects}

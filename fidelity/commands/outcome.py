@@ -1,5 +1,7 @@
 """Turn what a search found into verdicts and failures."""
 
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
 
 from fidelity.commands.gate import Gate
@@ -9,9 +11,11 @@ from fidelity.engine.search import Bench
 from fidelity.engine.suite import ORACLE, Key, Suite
 from fidelity.engine.survey import Breach
 from fidelity.engine.tally import RowTally, Tally, digest
+from fidelity.engine.workers import Workers
 from fidelity.ledger import policy
 from fidelity.ledger.run import Failure, Result, SuiteRun
-from fidelity.ledger.schema import Measurement, Search, Worst, witness_name
+from fidelity.ledger.schema import Departure, Measurement, Search, Worst, witness_name
+from fidelity.subjects.subject import Subject
 
 
 def worst(suite: Suite, finding: Finding) -> Worst:
@@ -37,6 +41,11 @@ def measurement(bench: Bench, key: Key, row: RowTally) -> Measurement:
         bits=row.bits,
         cases=row.cases,
         departures=dict(sorted(row.departures.items())),
+        histogram={str(octave): cases for octave, cases in sorted(row.histogram.items())},
+        profiles={
+            trait: {str(octave): policy.rounded(score) for (_, octave), score in places}
+            for trait, places in itertools.groupby(sorted(row.profiles.items()), lambda p: p[0][0])
+        },
     )
 
 
@@ -66,9 +75,27 @@ def against_rows(gate: Gate, bench: Bench, tally: Tally) -> list[Result]:
     }
     for key, row in gate.rows.items():
         if key not in ran:
-            kept = row.model_dump(include=set(Measurement.model_fields))
+            kept = row.model_dump(include={*Key._fields, "ceiling", "tolerance"})
             results.append(Result.model_validate(kept | nothing | {"verdict": "missing"}))
     return results
+
+
+def run_probes(suite: Suite, subjects: Sequence[Subject], workers: Workers) -> list[Departure]:
+    """The suite's known departures, run on those of `subjects` that are built in."""
+    probed = [subject for subject in subjects if subject.built_in]
+    calls = [(subject, probe) for probe in suite.probes for subject in probed]
+    values = iter(list(workers.map(suite.probe, calls)))
+    return [
+        Departure(
+            name=probe.name,
+            kind=probe.kind,
+            kinds=dict(probe.kinds),
+            case=probe.case,
+            right=probe.right,
+            values={subject.name: next(values) for subject in probed},
+        )
+        for probe in (suite.probes if probed else ())
+    ]
 
 
 def failure(bench: Bench, breach: Breach) -> Failure:
@@ -112,6 +139,7 @@ def suite_run(
     failures: list[Failure],
     recorded: bool,
     notes: list[str],
+    departures: list[Departure] | None = None,
 ) -> SuiteRun:
     """`recorded` says whether the ledger's rows, not the ceilings, were the limits."""
     section = gate.section if recorded else None
@@ -127,4 +155,10 @@ def suite_run(
         results=results,
         failures=failures,
         notes=notes,
+        departures=departures or [],
+        changed_departures=(
+            policy.changed_departures(section.departures, departures)
+            if section and departures is not None
+            else []
+        ),
     )

@@ -35,6 +35,8 @@ def record(
     without a `reason` raises `CannotJudge`.
     """
     choice = Choice(suite, subject, ledger, scale, python)
+    if python and ":" not in (subject or ""):
+        raise CannotJudge("built-in subjects are recorded in this interpreter; drop --python")
     book = store.for_writing(choice.ledger_path)
     # Built-in subjects share rows, so they are recorded together.
     gates = [
@@ -127,5 +129,6 @@ def _section(
         search=run.search,
         environment=run.environment,
         rows=rows,
+        departures=run.departures,
         regressions=list(dict.fromkeys(regressions)),
     )

@@ -16,6 +16,11 @@ MAX_FILE_BYTES = 2**30
 """The most that a case file may hold once unpacked."""
 
 
+def stored_as(dtype: str) -> str:
+    """Half-precision values travel as float32, which holds them exactly and which `.npz` knows."""
+    return "float64" if dtype == "float64" else "float32"
+
+
 class Layout(NamedTuple):
     """What the cases that share one compilation have in common."""
 

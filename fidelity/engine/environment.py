@@ -4,12 +4,13 @@ import functools
 import importlib.metadata
 import os
 import platform
-import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import loky
 
-_PACKAGES = ("numpy", "jax", "jaxlib", "flax", "torch", "DCLS", "hypothesis")
+from fidelity.subjects.subject import Subject
+
 _SWITCHES = ("XLA_FLAGS", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA")
 
 
@@ -24,22 +25,17 @@ def processor() -> str:
     return platform.processor() or platform.machine()
 
 
-def describe() -> dict[str, str]:
-    """This process, once its subjects are loaded."""
+def describe(subjects: Sequence[Subject]) -> dict[str, str]:
+    """This machine, and the interpreters that `subjects` have been loaded in."""
     facts = {
-        "python": platform.python_version(),
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": processor(),
         "threads": str(loky.cpu_count()),
+        "hypothesis": importlib.metadata.version("hypothesis"),
     }
-    facts |= {name: importlib.metadata.version(name) for name in _PACKAGES if name in sys.modules}
-    if jax := sys.modules.get("jax"):
-        facts["jax device"] = jax.devices()[0].device_kind
-        facts["jax matmul precision"] = str(jax.config.jax_default_matmul_precision)
-    if torch := sys.modules.get("torch"):
-        facts["instruction set"] = torch.backends.cpu.get_cpu_capability()
-        facts["torch device"] = torch.get_default_device().type
-        facts["torch matmul precision"] = torch.get_float32_matmul_precision()
+    # Where two interpreters differ, the other one is the news.
+    for subject in sorted(subjects, key=lambda subject: subject.python is not None):
+        facts |= subject.facts() | ({"other interpreter": subject.name} if subject.python else {})
     for name in _SWITCHES:
         words = [w for w in os.environ.get(name, "").split() if "/" not in w and "\\" not in w]
         if words:

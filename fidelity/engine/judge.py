@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fidelity.engine.case import Case
+from fidelity.engine.case import Case, stored_as
 from fidelity.engine.suite import ORACLE, Exact, Key, Suite, pairs, running
 from fidelity.engine.wide import Wide, high
-from fidelity.subjects.subject import Subject, summary
+from fidelity.errors import CannotJudge
+from fidelity.subjects.drivers import summary
+from fidelity.subjects.subject import Subject
 
 UNIT_ROUNDOFF = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
 
@@ -121,6 +123,8 @@ def _outcome(suite: Suite, subject: Subject, case: Case) -> Outcome:
     run = subject.load()
     try:
         return run(call)
+    except CannotJudge:
+        raise
     except (Exception, SystemExit) as error:
         return summary(error)
 
@@ -129,6 +133,7 @@ def _side(name: str, dtype: str, outcomes: Sequence[Outcome], exact: Exact) -> S
     value = high(exact.value)
     got = np.full(value.shape, np.nan)
     faults = {}
+    dtype = stored_as(dtype)
     for n, outcome in enumerate(outcomes):
         if isinstance(outcome, str):
             faults[n] = outcome

@@ -12,7 +12,7 @@ from fidelity.engine import draws
 from fidelity.engine.case import Case, Layout
 from fidelity.engine.judge import judge
 from fidelity.engine.suite import Key, Suite, running
-from fidelity.engine.tally import Tally
+from fidelity.engine.tally import Tally, octaves
 from fidelity.subjects.subject import Subject
 
 TASK_COST = 4000
@@ -127,9 +127,11 @@ def _add(bench: Bench, tally: Tally, cases: list[Case], ordinary: bool | None) -
         subject.name: [name for case in cases if (name := suite.departure(subject, case))]
         for subject in bench.subjects
     }
+    measures = [suite.traits(case) for case in cases]
+    traits = {name: octaves([each[name] for each in measures]) for name in measures[0]}
     for scores in judge(suite, bench.subjects, cases):
         key, row = scores.key, tally.rows[scores.key]
-        row.add(scores, bench.limits[key])
+        row.add(scores, bench.limits[key], traits)
         row.departures.update(departures[key.subject] + departures.get(key.reference, []))
         if ordinary is not None:
             row.add_frozen(scores, ordinary)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from fidelity.engine.case import Case, CaseFile, Layout
 from fidelity.engine.wide import Real
+from fidelity.errors import CannotJudge
 from fidelity.subjects.drivers import Call
 from fidelity.subjects.subject import Source, Subject
 
@@ -62,6 +63,33 @@ class Plant(NamedTuple):
     kind: str
     name: str
     subject: Subject
+
+
+class Probe(NamedTuple):
+    """A known departure as a minimal case that can be run."""
+
+    name: str
+    kind: Literal["convention", "limit", "defect"]
+    case: str
+    right: str
+    digits: int = 4
+    """How many significant digits of each number are compared."""
+    kinds: tuple[tuple[str, str], ...] = ()
+    """Subjects whose difference here is of another kind, and that kind."""
+
+
+class Domain(Protocol):
+    """The ordinary cases that a claim speaks of."""
+
+    def layouts(self, count: int, seed: int) -> Sequence[Layout]:
+        """Up to `count` layouts of the domain."""
+
+    def ladder(self, mode: str) -> Sequence[Layout]:
+        """Ever larger layouts, ending at the size of a real network."""
+
+    def sample(self, layout: Layout, seed: Sequence[int]) -> Case: ...
+
+    def __str__(self) -> str: ...
 
 
 class Suite(ABC):
@@ -139,6 +167,20 @@ class Suite(ABC):
     @abstractmethod
     def in_mode(self, case: Case, mode: str) -> Case | None:
         """The same arrays as a case of another mode, if they make one."""
+
+    probes: Sequence[Probe] = ()
+
+    def probe(self, subject: Subject, probe: Probe) -> str:
+        """What a built-in `subject` gives on one of `probes`."""
+        raise NotImplementedError
+
+    def traits(self, case: Case) -> Mapping[str, float]:
+        """Positive measures of a case, which reports plot the error against."""
+        return {"size": case.size}
+
+    def domain(self, table: Mapping[str, Any]) -> Domain:
+        """A claim's `[domain]`. Raises pydantic's `ValidationError` for a bad one."""
+        raise CannotJudge(f"the suite {self.name} cannot audit claims")
 
     def hint(self, subject: Subject, passes: Callable[[Subject], bool]) -> str | None:
         """Advice for a subject that failed. `passes` tries a variant of it on the corpus."""

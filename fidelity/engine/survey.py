@@ -42,7 +42,7 @@ def prepare(bench: Bench, workers: Workers) -> dict[str, str]:
 def _load(bench: Bench) -> dict[str, str]:
     for subject in bench.subjects:
         subject.load()
-    return environment.describe()
+    return environment.describe(bench.subjects)
 
 
 def survey(

@@ -3,9 +3,11 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fidelity.engine.case import Layout
 from fidelity.engine.judge import Finding, Scores
@@ -26,16 +28,29 @@ class RowTally:
     log_errors: list[float] = field(default_factory=list)
     digests: list[bytes] = field(default_factory=list)
     departures: Counter[str] = field(default_factory=Counter)
+    histogram: Counter[int] = field(default_factory=Counter)
+    """Cases by the `octaves` of their score."""
+    profiles: dict[tuple[str, int], float] = field(default_factory=dict)
+    """The worst score for each trait and each octave of it."""
 
-    def add(self, scores: Scores, limit: float) -> None:
+    def add(self, scores: Scores, limit: float, traits: Mapping[str, list[int]]) -> None:
         if not scores.ran.any():
             return
         self.cases += int(scores.ran.sum())
+        self.histogram.update(octaves(scores.worst[scores.ran]))
+        each = scores.worst.tolist()
+        for trait, bins in traits.items():
+            self._raise(((trait, octave), score) for octave, score in zip(bins, each, strict=True))
         worst = int(np.where(scores.ran, scores.worst, -1).argmax())
         if self.worst is None or scores.worst[worst] > self.worst.score:
             self.worst = scores.finding(worst)
         if scores.worst[worst] > limit and self.failure is None:
             self.failure = scores.finding(worst)
+
+    def _raise(self, profile: Iterable[tuple[tuple[str, int], float]]) -> None:
+        for place, score in profile:
+            if score > self.profiles.get(place, 0):
+                self.profiles[place] = score
 
     def add_frozen(self, scores: Scores, ordinary: bool) -> None:
         """Also take the bits, and from ordinary cases the typical error."""
@@ -48,6 +63,8 @@ class RowTally:
         self.cases += other.cases
         self.log_errors += other.log_errors
         self.digests += other.digests
+        self.histogram += other.histogram
+        self._raise(other.profiles.items())
         self.departures += other.departures
         worst = [finding for finding in (self.worst, other.worst) if finding]
         self.worst = max(worst, key=lambda found: (found.score, -found.case.size), default=None)
@@ -96,3 +113,8 @@ class Tally:
 def digest(parts: list[bytes]) -> str:
     """One short digest of many, in any order."""
     return hashlib.sha256(b"".join(sorted(parts))).hexdigest()[:16]
+
+
+def octaves(values: ArrayLike) -> list[int]:
+    """The power of two at or below each value, from -10 to 40. The ends take all beyond them."""
+    return (np.frexp(np.clip(values, 2.0**-10, 2.0**40))[1] - 1).tolist()

@@ -7,9 +7,6 @@ report with it, and gives every run the same thread and precision settings.
 import hashlib
 import os
 import shutil
-import signal
-import threading
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -21,6 +18,7 @@ import platformdirs
 
 from fidelity.engine import environment
 from fidelity.errors import CannotJudge
+from fidelity.subjects.serve import follow_parent
 
 T = TypeVar("T")
 
@@ -41,9 +39,7 @@ class Workers:
         self._stack.enter_context(warnings.catch_warnings())
         # loky replaces a worker whose memory has grown, between tasks, which is what we want.
         warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while some jobs")
-        self._pool = loky.ProcessPoolExecutor(
-            self.jobs, initializer=_settle, initargs=(os.getpid(),), env=_variables()
-        )
+        self._pool = loky.ProcessPoolExecutor(self.jobs, initializer=_settle, env=_variables())
         self._stack.callback(self._pool.shutdown, wait=True, kill_workers=True)
         return self
 
@@ -81,7 +77,9 @@ def _variables() -> dict[str, str]:
         "OMP_NUM_THREADS": "1",
         "MKL_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
-        "JAX_PLATFORMS": "cpu",
+        "JAX_PLATFORMS": os.environ.get("JAX_PLATFORMS") or "cpu",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "NVIDIA_TF32_OVERRIDE": "0",
         "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",
         "JAX_DEFAULT_MATMUL_PRECISION": "highest",
         "JAX_COMPILATION_CACHE_DIR": str(compiled),
@@ -90,14 +88,7 @@ def _variables() -> dict[str, str]:
     }
 
 
-def _settle(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C by killing us
+def _settle() -> None:
+    follow_parent()
     os.dup2(2, 1)  # what a subject prints must not mix with the report
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-
-    def follow_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()

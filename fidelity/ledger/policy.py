@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from fidelity.ledger.schema import Measurement, Row, Section
+from fidelity.ledger.schema import Departure, Measurement, Row, Section
 from fidelity.text import figure
 
 Verdict = Literal["identical", "within", "improved", "drifted", "broken", "missing", "unrecorded"]
@@ -66,7 +66,27 @@ def loosenings(old: Section | None, new: Section) -> list[str]:
             was, now = (getattr(row, field) or math.inf for row in (before, after))
             if now > was:
                 found.append(f"{name}: {field.replace('_', ' ')} {figure(was)} -> {figure(now)}")
-    return found
+    known = {departure.name for departure in old.departures} if old else set()
+    kept = [departure for departure in new.departures if departure.name in known]
+    return found + changed_departures(old.departures if old else [], kept)
+
+
+def changed_departures(recorded: list[Departure], found: list[Departure]) -> list[str]:
+    """One sentence for each departure that has appeared, changed or gone."""
+    before, after = ({each.name: each for each in side} for side in (recorded, found))
+    lines = [f"departure {name!r} is no longer run" for name in before if name not in after]
+    for name, now in after.items():
+        if name not in before:
+            lines.append(f"departure {name!r} is not in the ledger")
+            continue
+        for subject, value in now.values.items():
+            if value != (was := before[name].values.get(subject)):
+                change = "has disappeared" if value == now.right else "has changed"
+                lines.append(
+                    f"departure {name!r} {change}: {subject} gave {was} and now gives {value} "
+                    f"(right: {now.right})"
+                )
+    return lines
 
 
 def says_the_same(old: Section | None, new: Section) -> bool:
@@ -77,7 +97,13 @@ def says_the_same(old: Section | None, new: Section) -> bool:
             (row.key, row.ceiling, row.tolerance, row.worst, row.typical, row.bits)
             for row in section.rows
         ]
-        return section.search.corpus, section.environment, section.regressions, rows
+        return (
+            section.search.corpus,
+            section.environment,
+            section.regressions,
+            section.departures,
+            rows,
+        )
 
     return old is not None and essence(old) == essence(new)
 

@@ -1,6 +1,6 @@
 """The ledger's own README.md, generated from its revisions."""
 
-from fidelity.ledger.schema import Section
+from fidelity.ledger.schema import Departure, Section
 from fidelity.ledger.store import Ledger
 from fidelity.text import figure, markdown, markdown_table
 
@@ -54,4 +54,19 @@ def _section(section: Section) -> list[str]:
         f"Environment: {markdown(environment)}.",
         "",
         *markdown_table((*header, "typical", "typical limit", "witness"), rows),
+        *(
+            ["", *markdown_table(*departure_table(section.departures))]
+            if section.departures
+            else []
+        ),
     ]
+
+
+def departure_table(departures: list[Departure]) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    def gave(departure: Departure, side: str) -> str:
+        value = departure.values[side]
+        return value if value == departure.right else f"{value} ({departure.kind_for(side)})"
+
+    sides = list(departures[0].values)
+    rows = [(d.name, d.case, d.right, *(gave(d, side) for side in sides)) for d in departures]
+    return ("departure", "case", "right", *sides), rows

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import computed_field
 
 from fidelity.ledger.policy import FAILING, SEVERITY, Verdict
-from fidelity.ledger.schema import Measurement, Model, Search, Worst
+from fidelity.ledger.schema import Departure, Measurement, Model, Search, Worst
 
 
 class Result(Measurement):
@@ -50,10 +50,13 @@ class SuiteRun(Model):
     results: list[Result]
     failures: list[Failure]
     notes: list[str] = []
+    departures: list[Departure] = []
+    changed_departures: list[str] = []
+    """One sentence for each that is not as recorded."""
 
     @property
     def verdict(self) -> Verdict:
-        return worst_verdict(self.results)
+        return "broken" if self.changed_departures else worst_verdict(self.results)
 
 
 class Run(Model):

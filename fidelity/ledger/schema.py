@@ -55,6 +55,10 @@ class Measurement(Model):
     cases: int
     departures: dict[str, int]
     """How many of those cases landed on each departure."""
+    histogram: dict[str, int] = {}
+    """How many cases scored from 2^key to twice that. Key -10 also holds all below it."""
+    profiles: dict[str, dict[str, float]] = {}
+    """For each trait of a case, the worst score where the trait is from 2^key to twice that."""
 
     @property
     def score(self) -> float | None:
@@ -82,6 +86,22 @@ class Search(Model):
     """A digest of the frozen corpus. Typical errors compare only on the same corpus."""
 
 
+class Departure(Model):
+    """A known difference, as it came out when its minimal case was run."""
+
+    name: str
+    kind: str
+    case: str
+    right: str
+    values: dict[str, str]
+    """What each subject gave."""
+    kinds: dict[str, str] = {}
+    """Subjects whose difference here is of another kind."""
+
+    def kind_for(self, subject: str) -> str:
+        return self.kinds.get(subject, self.kind)
+
+
 class Section(Model):
     """The rows that were recorded together: one suite's built-in subjects, or one other subject."""
 
@@ -93,6 +113,7 @@ class Section(Model):
     rows: list[Row]
     regressions: list[Witness]
     """Cases that once failed. Every later run replays them."""
+    departures: list[Departure] = []
 
     @property
     def witnesses(self) -> list[str]:

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -145,13 +147,20 @@ def parse(file: Path, data: bytes) -> dict[str, Any]:
 
 def validate(file: Path, model: type[M], content: dict[str, Any]) -> M:
     """`content` as a `model`, or an error that names the file and the key at fault."""
-    try:
+    with naming(file):
         return model.model_validate(content)
+
+
+@contextmanager
+def naming(file: Path, *table: str) -> Iterator[None]:
+    """Turn a failed validation into one sentence."""
+    try:
+        yield
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is what to show.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         problem = "unknown key" if first["type"] == "extra_forbidden" else first["msg"]
-        where = ".".join(map(str, first["loc"]))
+        where = ".".join(map(str, (*table, *first["loc"])))
         parts = (str(file), where, problem.removeprefix("Value error, "))
         raise CannotJudge(": ".join(filter(None, parts))) from None
 

@@ -11,10 +11,11 @@ from rich.text import Text
 
 from fidelity.engine import survey
 from fidelity.ledger.changes import Diff
+from fidelity.ledger.claims import Audit
 from fidelity.ledger.policy import FAILING
 from fidelity.ledger.power import Power
 from fidelity.ledger.run import Result, Run, SuiteRun, worst_verdict
-from fidelity.reports import wording
+from fidelity.reports import audits, wording
 from fidelity.text import count, figure, printable
 
 MOST_LISTED = 8
@@ -122,6 +123,8 @@ def _show_failures(run: SuiteRun) -> None:
         say(f"broken  {failure.row}", "bold red")
         for line in wording.failure_lines(failure):
             say(f"  {line}")
+    for line in run.changed_departures:
+        say(line, "bold red")
     others = [r for r in run.results if r.verdict in FAILING and r.verdict != "broken"]
     others.sort(key=lambda r: (r.typical or 0) / (r.recorded_typical or 1), reverse=True)
     if others:
@@ -158,3 +161,15 @@ def show_power(power: Power) -> None:
         table(header, rows)
         say()
     say(wording.power_headline(power), "bold green" if power.passed else "bold red")
+
+
+def show_audit(audit: Audit) -> None:
+    for line in audits.preamble(audit):
+        say(line)
+    for title, header, rows in audits.tables(audit):
+        say()
+        say(title, "bold")
+        table(header, rows)
+    say()
+    say(f"A true statement: {audit.sentence}")
+    say(audits.headline(audit), "bold green" if audit.passed else "bold red")

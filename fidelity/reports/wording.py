@@ -17,7 +17,10 @@ def headline(run: Run) -> str:
     if run.passed:
         return f"holds: all {count(len(results), 'row')} are within their limits"
     verdicts = Counter(result.verdict for result in results if result.verdict in FAILING)
-    failed = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.most_common())
+    parts = [f"{number} {verdict}" for verdict, number in verdicts.most_common()]
+    if changed := sum(len(suite.changed_departures) for suite in run.suites):
+        parts.append(f"{'' if parts else 'none broken, but '}{count(changed, 'departure')} changed")
+    failed = ", ".join(parts)
     blamed = dict.fromkeys(failure.blamed for suite in run.suites for failure in suite.failures)
     at_fault = f"; at fault: {', '.join(blamed)}" if blamed else ""
     return f"fails: of {count(len(results), 'row')}, {failed}{at_fault}"
@@ -91,6 +94,12 @@ def result_line(result: Result) -> str:
 def observations(run: SuiteRun) -> list[str]:
     """What else a reader should know: departures, changed bits, and the likely cause."""
     lines = list(run.notes)
+    if run.environment.get("sparx", "sparx-fidelity") != "sparx-fidelity":
+        lines.append(f"the sparx that ran is {run.environment['sparx']}")
+    elif "other interpreter" in run.environment and "sparx" in run.environment:
+        lines.append("the sparx that ran is sparx-fidelity's own")
+    if run.departures and run.revision and not run.changed_departures:
+        lines.append(f"{count(len(run.departures), 'known departure')} ran as recorded")
     landed: Counter[str] = Counter()
     for (*_, name), cases in {
         (result.mode, result.dtype, name): cases

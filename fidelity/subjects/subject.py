@@ -7,6 +7,7 @@ from typing import Any
 
 from fidelity.errors import CannotJudge
 from fidelity.subjects import drivers
+from fidelity.subjects.foreign import Interpreter
 
 
 @dataclass(frozen=True)
@@ -49,23 +50,29 @@ class Subject:
     peer: str | None = None
     built_in: bool = False
     keywords: tuple[tuple[str, Any], ...] = ()
+    jit: bool = True
+    python: str | None = None
+    """Another interpreter to run it in."""
 
     def load(self) -> drivers.Driver:
         """Import the function, once in each process."""
-        return _load(self.source)
+        return _load(self.source, self.python)
+
+    def facts(self) -> dict[str, str]:
+        """Describe the interpreter that it was loaded in."""
+        return _interpreter(self.python).facts() if self.python else drivers.facts()
+
+
+_interpreter = functools.cache(Interpreter)
 
 
 @functools.cache
-def _load(source: Source) -> drivers.Driver:
+def _load(source: Source, python: str | None) -> drivers.Driver:
+    load = _interpreter(python).load if python else drivers.load
     try:
-        return drivers.load(source.framework, str(source.path), source.function)
+        return load(source.framework, str(source.path), source.function)
+    except CannotJudge:
+        raise
     except (Exception, SystemExit) as error:
-        raise CannotJudge(f"cannot load {source.path}: {summary(error)}") from None
-
-
-def summary(error: BaseException) -> str:
-    """An exception in one line."""
-    first_line = str(error).strip().partition("\n")[0]
-    if isinstance(error, drivers.WrongOutput):
-        return first_line
-    return f"{type(error).__name__}: {first_line[:300]}"
+        where = f" in {python}" if python else ""
+        raise CannotJudge(f"cannot load {source.path}{where}: {drivers.summary(error)}") from None

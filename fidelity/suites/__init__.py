@@ -5,7 +5,10 @@ import pkgutil
 from fidelity.engine.suite import Suite
 from fidelity.errors import CannotJudge
 
-BUILT_IN = {"delayed-dense": "fidelity.suites.delayed_dense.suite:DelayedDenseSuite"}
+BUILT_IN = {
+    "delayed-dense": "fidelity.suites.delayed_dense.suite:DelayedDenseSuite",
+    "delayed-dense-extended": "fidelity.suites.delayed_dense.extended:ExtendedSuite",
+}
 DEFAULT = "delayed-dense"
 
 

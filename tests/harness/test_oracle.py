@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fidelity.engine import wide
 from fidelity.engine.case import Layout
 from fidelity.engine.judge import UNIT_ROUNDOFF
-from fidelity.suites.delayed_dense import oracle, recipes, strategies
+from fidelity.suites.delayed_dense import higher, oracle, recipes, strategies
 from fidelity.suites.delayed_dense.departures import DCLS, DEFINITION
 
 to_mp = np.vectorize(lambda value: mpmath.mpf(float(value)), otypes=[object])
@@ -35,11 +35,16 @@ def shares(delay, sigma, taps, epsilon):
     return [d / (sum(density) + epsilon) for d in density]
 
 
-def reference(case, rule):
+def reference(case, rule, moved=None):
     steps, batch, inputs, outputs, taps = case.layout.shape
-    x, w, c, sigma = (to_mp(case[name]) for name in ("x", "kernel", "cotangent", "sigma"))
-    delay = to_mp(np.clip(case["delay"], 0, taps - 1) if rule.clamps else case["delay"])
-    y, dx, dw, dd, h = 0 * c + to_mp(case["bias"]), 0 * x, 0 * w, 0 * w, mpmath.mpf(2) ** -150
+    arrays = dict(case.arrays)
+    if rule.clamps:
+        arrays["delay"] = np.clip(case["delay"], 0, taps - 1)
+    x, w, c, bias, delay, sigma = (
+        np.asarray(to_mp(arrays[name]) + (moved or {}).get(name, 0))
+        for name in ("x", "kernel", "cotangent", "bias", "delay", "sigma")
+    )
+    y, dx, dw, dd, h = 0 * c + bias, 0 * x, 0 * w, 0 * w, mpmath.mpf(2) ** -150
     for i, j in np.ndindex(inputs, outputs):
         g, up, down = (shares(delay[i, j] + e, sigma[()], taps, rule.epsilon) for e in (0, h, -h))
         for t, b, k in itertools.product(range(steps), range(batch), range(taps)):
@@ -85,3 +90,27 @@ def test_wide_products_stay_wide_in_the_tails():
     a, b = (np.ldexp(rng.normal(size=s), rng.integers(-200, 1, s)) for s in [(6, 40), (40, 5)])
     error = abs(exactly(wide.Wide(a) @ b) - to_mp(a) @ to_mp(b))
     assert (error / (abs(a) @ abs(b))).max() < 2.0**-62
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_higher_derivatives_are_the_differences_of_the_first(dtype):
+    recipe = recipes.Recipe(bias="normal", sigma="narrow")
+    case = recipes.cook(recipe, Layout("gaussian", dtype, (4, 1, 1, 2, 3)), recipes.generator(0))
+    h = mpmath.mpf(2) ** -60
+
+    def slope(name, **direction):
+        up, down = (
+            reference(case, DEFINITION, {k: to_mp(v) * step for k, v in direction.items()})[name]
+            for step in (h, -h)
+        )
+        return (up - down) / (2 * h)
+
+    wanted = {
+        "tangent": slope("output", **higher.direction(case)),
+        "curvature": slope("delay", delay=1),
+        "mixed": slope("kernel", delay=1),
+        "sigma": slope("kernel", sigma=1) * to_mp(case["kernel"]),
+    }
+    for name, exact in higher.exact([case]).items():
+        error = abs(exactly(exact.value[0]) - wanted[name])
+        assert (error / exact.scale[0] / UNIT_ROUNDOFF[dtype]).max() < 0.01, name

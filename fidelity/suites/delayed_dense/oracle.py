@@ -39,18 +39,11 @@ def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
     """The output and the four gradients of cases that share a layout."""
     mode, dtype, sizes = cases[0].layout
     shape = Shape(*sizes)
-    x, kernel, delay, bias, cotangent = (
-        np.array([case[name] for case in cases], np.float64)
-        for name in ("x", "kernel", "delay", "bias", "cotangent")
-    )
-    sigma = np.empty_like(delay)
-    for n, case in enumerate(cases):
-        sigma[n] = case["sigma"]
-
-    values = _Sums(wide.wider_than(dtype, cotangent), wide.wider_than(dtype, bias))
+    x, kernel, delay, bias, cotangent, sigma = stacked(cases)
+    values = Sums(wide.wider_than(dtype, cotangent), wide.wider_than(dtype, bias))
     # On the window scale a recording acts as one step, of its norm, through one lag, of all shares.
     windowed = mode.endswith(WINDOW)
-    sizes_of = _Sums(scale.norm(cotangent) if windowed else np.abs(cotangent), np.abs(bias))
+    sizes_of = Sums(scale.norm(cotangent) if windowed else np.abs(cotangent), np.abs(bias))
     reach = np.zeros(len(cases))
     per_channel = len(cases) * shape.taps * max(shape.steps * shape.batch, shape.outputs)
     width = max(1, BLOCK // per_channel)
@@ -59,8 +52,8 @@ def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
         if is_deployed(mode):
             profile = _deployed(delay[block], shape.taps, dtype, rule)
         else:
-            profile = _gaussian(delay[block], sigma[block], shape.taps, dtype, rule)
-        past = _windows(x[block[:2]], shape.taps)
+            profile = gaussian(delay[block], sigma[block], shape.taps, dtype, rule)
+        past = windows(x[block[:2]], shape.taps)
         values.add(past, kernel[block], profile.share, profile.slope)
         if windowed:
             sums = (b if b is None else b.sum(1, keepdims=True) for b in profile.bounds[:2])
@@ -79,6 +72,16 @@ def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
     }
 
 
+def stacked(cases: Sequence[Case]) -> list[np.ndarray]:
+    """`x`, `kernel`, `delay`, `bias`, `cotangent`, and `sigma` for each synapse."""
+    names = ("x", "kernel", "delay", "bias", "cotangent")
+    arrays = [np.array([case[name] for case in cases], np.float64) for name in names]
+    sigma = np.empty_like(arrays[2])
+    for n, case in enumerate(cases):
+        sigma[n] = case["sigma"]
+    return [*arrays, sigma]
+
+
 def _deployed(delay: np.ndarray, taps: int, dtype: str, rule: Rule) -> Profile:
     chosen = np.arange(taps)[:, None, None] == rule.lag(delay, taps, dtype)[:, None]
     share = wide.wider_than(dtype, chosen)
@@ -87,7 +90,7 @@ def _deployed(delay: np.ndarray, taps: int, dtype: str, rule: Rule) -> Profile:
     return Profile(share, None, scale.Bounds(high(share), None, np.zeros(len(delay))))
 
 
-def _gaussian(delay: np.ndarray, sigma: np.ndarray, taps: int, dtype: str, rule: Rule) -> Profile:
+def gaussian(delay: np.ndarray, sigma: np.ndarray, taps: int, dtype: str, rule: Rule) -> Profile:
     centre = (np.clip(delay, 0, taps - 1) if rule.clamps else delay)[:, None]
     distance = np.arange(taps)[:, None, None] - wide.wider_than(dtype, centre)
     width = wide.wider_than(dtype, sigma[:, None])
@@ -106,7 +109,7 @@ def _gaussian(delay: np.ndarray, sigma: np.ndarray, taps: int, dtype: str, rule:
     return Profile(share, slope, scale.bounds(*map(high, parts), centre=centre, dtype=dtype))
 
 
-def _windows(x: np.ndarray, taps: int) -> np.ndarray:
+def windows(x: np.ndarray, taps: int) -> np.ndarray:
     """`x[t - k]` as `[cases, steps, batch, lags, in]`."""
     padded = np.zeros((len(x), taps - 1 + x.shape[1], *x.shape[2:]))
     padded[:, taps - 1 :] = x
@@ -114,7 +117,7 @@ def _windows(x: np.ndarray, taps: int) -> np.ndarray:
     return np.ascontiguousarray(view[..., ::-1].swapaxes(-1, -2))
 
 
-class _Sums:
+class Sums:
     """The four sums, built up over blocks of input channels."""
 
     def __init__(self, cotangent: Real, bias: Real) -> None:

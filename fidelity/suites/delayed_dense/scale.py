@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fidelity.engine.case import stored_as
 from fidelity.engine.judge import UNIT_ROUNDOFF
 from fidelity.suites.delayed_dense.departures import Rule
 from fidelity.suites.delayed_dense.shape import Shape
@@ -44,12 +45,15 @@ def bounds(
     # the centre by a rounding of the kernel's length, unless the delay has few enough bits.
     last = share.shape[1] - 1
     length = np.maximum(last, np.abs(centre - last / 2) + last / 2)
-    spacing = np.ldexp(4 * UNIT_ROUNDOFF[dtype], np.frexp(length)[1])
-    moved = np.where(np.fmod(centre, spacing) == 0, 0, length) * sharpness
+    # A half-precision layer still builds its Gaussian in float32, whose roundings count for less.
+    unit = UNIT_ROUNDOFF[stored_as(dtype)]
+    worth = unit / UNIT_ROUNDOFF[dtype]
+    spacing = np.ldexp(4 * unit, np.frexp(length)[1])
+    moved = np.where(np.fmod(centre, spacing) == 0, 0, length) * (sharpness * worth)
 
     far = np.abs(distance)
     # exp turns the rounding of its argument into relative error, in a share and in its normaliser.
-    stretched = share * exponent
+    stretched = share * exponent * worth
     excess = stretched + share * total(stretched)
     amplified = share + excess
     spread = share * centred * centred
@@ -132,7 +136,8 @@ def underflow(
         1 + np.abs(array).reshape(len(x), -1).max(1) for array in (x, kernel, cotangent)
     )
     narrowest = np.where(sigma > 0, sigma, 1).min(axis=(1, 2))
-    lost = float(np.finfo(dtype).tiny) / UNIT_ROUNDOFF[dtype] * shape.taps / (rule.epsilon or 1)
+    tiny = 2.0**-24 if dtype == "float16" else float(np.finfo(stored_as(dtype)).tiny)
+    lost = tiny / UNIT_ROUNDOFF[dtype] * shape.taps / (rule.epsilon or 1)
     if windowed:  # a transform meets every step with every other, and divides by their number
         lost *= (shape.steps + shape.taps) ** 2
     weight_gradient = lost * shape.steps * shape.batch * by_x * by_cotangent

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fidelity.engine.case import Case, Layout
+from fidelity.engine.case import Case, Layout, stored_as
 
 GAUSSIAN = "gaussian"
 DEPLOYED = "deployed"
@@ -32,9 +32,11 @@ def is_deployed(mode: str) -> bool:
 
 def assemble(mode: str, dtype: str, taps: int, **arrays: np.ndarray) -> Case:
     """A case from `x`, `kernel`, `delay`, `bias`, `cotangent` and `sigma`."""
-    arrays = {name: np.asarray(array, dtype, order="C") for name, array in arrays.items()}
+    arrays = {
+        name: np.asarray(array, stored_as(dtype), order="C") for name, array in arrays.items()
+    }
     if is_deployed(mode):
-        arrays["sigma"] = np.zeros((), dtype)
+        arrays["sigma"] = np.zeros((), stored_as(dtype))
     shape = (*arrays["x"].shape, arrays["kernel"].shape[1], taps)
     return Case(Layout(mode, dtype, shape), arrays | {"max_delay": np.array(taps - 1)})
 

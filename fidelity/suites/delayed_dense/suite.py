@@ -1,14 +1,16 @@
 """The parts of the suite, joined up for the engine."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from fidelity.engine import wide
 from fidelity.engine.case import Case, CaseFile, Layout
-from fidelity.engine.suite import Corpus, Exact, Plant, Suite
+from fidelity.engine.suite import Corpus, Domain, Exact, Plant, Probe, Suite
 from fidelity.errors import CannotJudge
 from fidelity.subjects.drivers import Call
 from fidelity.subjects.subject import Source, Subject
@@ -21,6 +23,8 @@ from fidelity.suites.delayed_dense import (
     simplify,
     strategies,
 )
+from fidelity.suites.delayed_dense.domain import LayerDomain
+from fidelity.suites.delayed_dense.probes import SETUPS, run_probe
 from fidelity.suites.delayed_dense.shape import (
     DEPLOYED,
     GAUSSIAN,
@@ -46,6 +50,7 @@ METHODS = {GAUSSIAN: "direct", DEPLOYED: "auto", GAUSSIAN + WINDOW: "spectral"}
 
 class DelayedDenseSuite(Suite):
     name = "delayed-dense"
+    probes: Sequence[Probe] = tuple(SETUPS)
 
     def built_in(self) -> tuple[Subject, ...]:
         rows = (GAUSSIAN, DEPLOYED, GAUSSIAN + WINDOW), ("float32", "float64")
@@ -65,7 +70,7 @@ class DelayedDenseSuite(Suite):
     def hint(self, subject: Subject, passes: Callable[[Subject], bool]) -> str | None:
         if subject.built_in or subject.modes[0].endswith(WINDOW):
             return None
-        if not passes(self.stranger(subject.source, "window")):
+        if not passes(dataclasses.replace(subject, modes=tuple(m + WINDOW for m in subject.modes))):
             return None
         return (
             "it passes on the window scale; if it uses an FFT or another transform, "
@@ -113,11 +118,15 @@ class DelayedDenseSuite(Suite):
         }
         keywords = subject.keywords
         if subject.name == "sparx":
-            keywords += (("method", METHODS[case.layout.mode]),)
-        return Call(arguments, DIFFERENTIATED, case["cotangent"], keywords)
+            keywords += (("method", METHODS.get(case.layout.mode, "direct")),)
+        return Call(arguments, DIFFERENTIATED, case["cotangent"], keywords, subject.jit)
 
     def departure(self, subject: Subject, case: Case) -> str | None:
-        return departures.landed_on(case) if subject.name == "dcls" else None
+        return (
+            departures.landed_on(case)
+            if subject.built_in and subject.name.startswith("dcls")
+            else None
+        )
 
     def exact(
         self, cases: Sequence[Case], subjects: Sequence[Subject]
@@ -144,6 +153,16 @@ class DelayedDenseSuite(Suite):
             )
             for name, exact in definition.items()
         }
+
+    def probe(self, subject: Subject, probe: Probe) -> str:
+        return run_probe(subject, probe)
+
+    def traits(self, case: Case) -> Mapping[str, float]:
+        size = {"size": Shape(*case.layout.shape).work}
+        return size if is_deployed(case.layout.mode) else size | {"sigma": case["sigma"].min()}
+
+    def domain(self, table: Mapping[str, Any]) -> Domain:
+        return LayerDomain.model_validate(table)
 
     def plants(self) -> Sequence[Plant]:
         from fidelity.suites.delayed_dense.planted import catalogue  # imports both frameworks

@@ -1,9 +1,18 @@
 """DCLS's `Dcls1d` as a subject. Autograd carries its gradients back to our convention."""
 
 import functools
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from DCLS.construct.modules import Dcls1d
+
+# By path: `import sparx` would need jax, and in another interpreter could find another sparx.
+mapping = SimpleNamespace(
+    **runpy.run_path(str(Path(__file__).parents[4] / "sparx/interop/mapping.py"))
+)
 
 
 @functools.lru_cache(maxsize=8)
@@ -20,18 +29,60 @@ def layer(
     bias: torch.Tensor,
     sigma: torch.Tensor | int,
     max_delay: int,
+    *,
+    lay_out: Any = lambda padded: padded,
 ) -> torch.Tensor:
     taps = max_delay + 1
-    position = (max_delay - taps // 2 - delay).T[None, :, :, None]
+    position = mapping.as_position(mapping.mirrored(delay, taps))
     if isinstance(sigma, torch.Tensor):
         module = _module(*kernel.shape, taps, "gauss")
-        module.SIG = (sigma - 0.27).expand_as(delay).T[None, :, :, None]
+        module.SIG = mapping.as_position((sigma - mapping.NARROWEST).expand_as(delay))
     else:
         module = _module(*kernel.shape, taps, "max")
         module.SIG = torch.zeros_like(position)
         # Deploying overwrites P in place, so the gradient is DCLS's own at the rounded position.
         fixed = position.detach()
-        position = fixed.round().clamp(-(taps // 2), taps // 2) + (position - fixed)
-    module.weight, module.P, module.bias = kernel.T[:, :, None], position, bias
+        position = mapping.deployed_position(fixed, taps) + (position - fixed)
+    module.weight, module.P, module.bias = mapping.as_weight(kernel), position, bias
     padded = torch.nn.functional.pad(x.permute(1, 2, 0), (max_delay, 0))
-    return module(padded).permute(2, 0, 1)
+    return module(lay_out(padded)).permute(2, 0, 1)
+
+
+def strided(*arguments: Any) -> torch.Tensor:
+    """`layer` on views that skip every other element, with the axes laid out in reverse."""
+
+    def view(tensor: torch.Tensor) -> torch.Tensor:
+        axes = tuple(reversed(range(tensor.ndim)))
+        return torch.stack([tensor.permute(axes)] * 2, -1)[..., 0].permute(axes)
+
+    views: list[Any] = [view(a) if isinstance(a, torch.Tensor) else a for a in arguments]
+    return layer(*views, lay_out=view)
+
+
+def respond(
+    x: Any, *, delay: float, taps: int, sigma: float, dtype: str, measure: str, **unused: Any
+) -> dict[str, Any]:
+    """One synapse of weight 1 on `x`, or a derivative of its response at lag 1."""
+    kind = getattr(torch, dtype)
+    if measure == "position":  # `delay` is a float32 position, which float64 mirrors exactly
+        kind, delay = torch.float64, mapping.mirrored(float(torch.tensor(delay)), taps)
+    one = torch.ones(1, 1, dtype=kind)
+
+    def response(d: torch.Tensor, s: Any) -> torch.Tensor:
+        signal = x.to(kind) if x.is_floating_point() else x
+        return layer(
+            signal,
+            one * (1 + 1e-9 * (measure == "weight")),
+            d * one,
+            0 * one[0],
+            s if sigma else 0,
+            taps - 1,
+        )[:, 0, 0]
+
+    d, s = (torch.tensor(value, dtype=kind, requires_grad=True) for value in (delay, sigma))
+    if measure == "curvature":
+        (slope,) = torch.autograd.grad(response(d, s)[1], d, create_graph=True)
+        return {"output": torch.autograd.grad(slope, d)[0]}
+    if measure == "widening":
+        return {"output": torch.autograd.grad(response(d, s)[1], s)[0]}
+    return {"output": response(d, s).double()}

@@ -1,0 +1,117 @@
+"""An audit as sentences and tables of plain text."""
+
+from collections.abc import Sequence
+
+from fidelity.ledger.claims import Audit, Examined
+from fidelity.text import count, figure
+
+Table = tuple[str, Sequence[str], Sequence[Sequence[str]]]
+
+
+def headline(audit: Audit) -> str:
+    if audit.passed:
+        cases = sum({finding.mode: finding.cases for finding in audit.findings}.values())
+        return f"not refuted in {count(cases, 'case')}"
+    refuted = dict.fromkeys(finding.quantity for finding in audit.findings if finding.refuted)
+    causes = dict.fromkeys(finding.explanation for finding in audit.findings if finding.refuted)
+    return f"refuted as a bound on the {', '.join(refuted)}. The cause: {'; '.join(causes)}"
+
+
+def preamble(audit: Audit) -> list[str]:
+    claim, facts = audit.claim, audit.environment
+    loaded = ", ".join(f"{n} {facts[n]}" for n in ("python", "jax", "torch", "DCLS") if n in facts)
+    return [
+        f"claim: {claim.title or f'{claim.subject} matches {claim.reference}'}",
+        *([f"source: {claim.source}"] if claim.source else []),
+        f"domain: {audit.domain}",
+        f"ran {claim.subject} against {claim.reference} with {loaded}",
+        *([f"the sparx that ran is {facts['sparx']}"] if "sparx" in facts else []),
+    ]
+
+
+def _share(found: Examined) -> str:
+    low, high = (f"{100 * end:.1f}" for end in found.interval)
+    if not found.broken:
+        return f"not refuted in {count(found.cases, 'case')} (under {high}%)"
+    return f"{found.broken:,} of {found.cases:,} ({low} to {high}%)"
+
+
+def tables(audit: Audit) -> list[Table]:
+    findings = audit.findings
+    own = list(findings[0].own_case)
+    result: list[Table] = [
+        (
+            "Differences, with 95% intervals",
+            (
+                "mode",
+                "quantity",
+                "claimed",
+                *(f"own case,\n{how}" for how in own),
+                "largest",
+                "cases that break it",
+            ),
+            [
+                (
+                    f.mode,
+                    f.quantity,
+                    str(f.tolerance),
+                    *(figure(f.own_case.get(how), 3) for how in own),
+                    figure(f.largest, 3),
+                    _share(f),
+                )
+                for f in findings
+            ],
+        ),
+        (
+            "Causes: each side's worst score against the oracle, in roundings",
+            ("mode", "quantity", *findings[0].scores, "explained by", "smallest counterexample"),
+            [
+                (
+                    f.mode,
+                    f.quantity,
+                    *map(figure, f.scores.values()),
+                    f.explanation,
+                    f.counterexample or "-",
+                )
+                for f in findings
+            ],
+        ),
+    ]
+    if rungs := max((f.growth for f in findings), key=len):
+        largest = rungs[-1].case.partition(", sigma")[0]
+        result.append(
+            (
+                f"Growth with size, up to {largest}",
+                (
+                    "mode",
+                    "quantity",
+                    *(f"size {figure(rung.size)}" for rung in rungs),
+                    "power of size",
+                ),
+                [
+                    (
+                        f.mode,
+                        f.quantity,
+                        *(figure(r.difference) for r in f.growth),
+                        figure(f.exponent),
+                    )
+                    for f in findings
+                    if len(f.growth) == len(rungs)
+                ],
+            )
+        )
+    for side in audit.departures[0].values if audit.departures else ():
+        rows = [
+            (d.name, d.kind_for(side), d.case, d.values[side], d.right)
+            for d in audit.departures
+            if d.values[side] != d.right
+        ]
+        if rows:
+            result.append(
+                (
+                    f"Where {side} departs from the definition",
+                    ("departure", "kind", "case", side, "right"),
+                    rows,
+                )
+            )
+    return result
