@@ -26,4 +26,6 @@ $(READY): pyproject.toml ci/constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint ci/constraints.txt --editable '.[dev]'
+	@# Its neurons need only torch and loguru, not the torchvision and torchaudio that it declares.
+	$(BIN)/pip install --quiet --no-compile --constraint ci/constraints.txt --no-deps spikingjelly
 	touch $@

@@ -2,6 +2,6 @@
 
 from sparx.nn.delayed_dense import DelayedDense
 from sparx.nn.kernels import delay_kernel
-from sparx.nn.neurons import LI
+from sparx.nn.neurons import LI, LIF
 
-__all__ = ["LI", "DelayedDense", "delay_kernel"]
+__all__ = ["LI", "LIF", "DelayedDense", "delay_kernel"]

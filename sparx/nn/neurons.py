@@ -1,6 +1,7 @@
 """Neurons that run along the leading (time) axis of their input."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,6 +11,7 @@ from jax.typing import ArrayLike
 
 from sparx.nn import stream
 from sparx.nn.arguments import working_dtype
+from sparx.surrogate import ATan, Surrogate
 
 
 class MembraneState(NamedTuple):
@@ -41,17 +43,65 @@ class LI(nn.Module):
 
     def __call__(self, x: ArrayLike) -> jax.Array:
         """Integrate `x` `[T, ...]`."""
+        return _run(self, self.tau, jnp.asarray(x), lambda v: (v, v))[0]
+
+
+class LIF(nn.Module):
+    """A leaky integrator that fires when `v >= threshold`, and is then reset. It returns spikes.
+
+    The membrane after each reset is sown as `"membrane"` in the `"intermediates"` collection.
+
+    Attributes:
+        tau: The time constant, in steps: `v[t] = exp(-1 / tau) * v[t - 1] + x[t]`.
+        threshold: Where it fires.
+        reset: `"subtract"` takes the threshold off the membrane, and `"zero"` clears it.
+        surrogate: The slope that the spike is given in a backward pass.
+        detach_reset: Whether the reset passes no gradient to the spike that caused it.
+    """
+
+    tau: float = 2.0
+    threshold: float = 1.0
+    reset: Literal["subtract", "zero"] = "subtract"
+    surrogate: Surrogate = ATan()
+    detach_reset: bool = False
+
+    def __call__(self, x: ArrayLike) -> jax.Array:
+        """Spikes `[T, ...]` for currents `[T, ...]`, in their dtype if that is floating."""
+        if self.reset not in ("subtract", "zero"):
+            raise ValueError(f"reset must be 'subtract' or 'zero', not {self.reset!r}")
+
+        def fire(v: jax.Array) -> tuple[jax.Array, jax.Array]:
+            spikes = self.surrogate(v - self.threshold)
+            fired = jax.lax.stop_gradient(spikes) if self.detach_reset else spikes
+            return v - fired * (self.threshold if self.reset == "subtract" else v), spikes
+
         x = jnp.asarray(x)
-        if x.ndim < 1:
-            raise ValueError("x must have shape [T, ...], not be a scalar")
-        (v,) = stream.resume(self, MembraneState(jnp.zeros(x.shape[1:], working_dtype(x.dtype))))
-        dtype = working_dtype(x.dtype, v.dtype)
-        kept = decay(self.tau, dtype)
+        spikes, membrane = _run(self, self.tau, x, fire)
+        if not self.is_initializing():
+            self.sow("intermediates", "membrane", membrane)
+        return spikes.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else spikes
 
-        def step(v: jax.Array, current: jax.Array) -> tuple[jax.Array, jax.Array]:
-            v = kept * v + current
-            return v, v
 
-        v, trace = jax.lax.scan(step, jnp.asarray(v, dtype), x.astype(dtype))
-        stream.suspend(self, MembraneState(v))
-        return trace
+def _run(
+    module: nn.Module,
+    tau: float,
+    x: jax.Array,
+    emit: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
+) -> tuple[jax.Array, jax.Array]:
+    """Outputs and membranes. `emit` splits a charged membrane into what stays and the output."""
+    if x.ndim < 1:
+        raise ValueError("x must have shape [T, ...], not be a scalar")
+    rest = jnp.zeros_like(x.sum(0), working_dtype(x.dtype))  # sharded as one step of x is
+    (v,) = stream.resume(module, MembraneState(rest))
+    dtype = working_dtype(x.dtype, v.dtype)
+    kept = decay(tau, dtype)
+    # The backward pass then keeps one array, the charged membrane, and recomputes the rest.
+    emit = jax.checkpoint(emit, prevent_cse=False)
+
+    def step(v: jax.Array, current: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        v, output = emit(kept * v + current)
+        return v, (output, v)
+
+    v, traces = jax.lax.scan(step, jnp.asarray(v, dtype), x.astype(dtype))
+    stream.suspend(module, MembraneState(v))
+    return traces

@@ -1,0 +1,170 @@
+"""Epochs, batches, checkpoints and the log."""
+
+import dataclasses
+import hashlib
+import json
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+from flax import serialization
+
+from sparx.datasets import Recordings
+from sparx.files import write_atomically
+from sparx.interop import save_snn_delays
+from sparx.models import SpikingMLP
+from sparx.train import recipe
+from sparx.train.recipe import Batch, State
+
+FORMAT = 1
+BUCKET = 16
+"""Lengths are padded to a multiple of this, so that a few compilations serve every batch."""
+
+Epoch = dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The defaults are the paper's."""
+
+    hidden: tuple[int, ...] = (256, 256)
+    taps: int = 25
+    epochs: int = 150
+    batch: int = 256
+    dropout: float = 0.4
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        least = {"taps": 2, "epochs": 1, "batch": 1, "seed": 0}
+        for name, bound in least.items():
+            if getattr(self, name) < bound:
+                raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}")
+        if not 0 <= self.dropout < 1:
+            raise ValueError(f"dropout must be from 0 to below 1, not {self.dropout}")
+
+
+def fit(
+    train: Recordings,
+    test: Recordings,
+    folder: str | Path,
+    settings: Settings,
+    *,
+    on_batch: Callable[[int, int], None] = lambda done, total: None,
+    on_epoch: Callable[[Epoch], None] = lambda row: None,
+) -> list[Epoch]:
+    """Train, or carry on from the checkpoint in `folder`. Returns the log, one row an epoch.
+
+    After every epoch `folder` gets `checkpoint.msgpack` and `log.csv`, and at the end `model.pt`.
+    """
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    classes = int(max(train.labels.max(), test.labels.max())) + 1
+    model = SpikingMLP.snn_delays(settings.hidden, classes, settings.taps, dropout=settings.dropout)
+    identity = json.loads(json.dumps(dataclasses.asdict(settings))) | {"data": _digest(train, test)}
+    mesh = jax.make_mesh((jax.device_count(),), ("batch",), (jax.sharding.AxisType.Auto,))
+    start_key, dropout_key = jax.random.split(jax.random.key(settings.seed))
+    per_epoch = -(-len(train.labels) // settings.batch)
+
+    with filelock.FileLock(folder / ".lock", blocking=False):
+        state = recipe.start(recipe.initial_variables(model, start_key, train.counts[0].shape[1]))
+        state, log = _resume(folder / "checkpoint.msgpack", state, identity)
+        state = jax.device_put(state, jax.NamedSharding(mesh, jax.P()))
+        for epoch in range(len(log), settings.epochs):
+            started, now = time.monotonic(), recipe.rates(epoch, settings.epochs, settings.taps)
+            # All randomness follows from the seed and the position, so a resumed run repeats it.
+            order = np.random.default_rng([settings.seed, epoch]).permutation(len(train.labels))
+            trained = []
+            for n, batch in enumerate(
+                batches(train, order, settings.batch, mesh), epoch * per_epoch
+            ):
+                state, seen = recipe.step(
+                    model, state, batch, now, jax.random.fold_in(dropout_key, n)
+                )
+                trained.append((jax.device_get(seen), batch.size))
+                on_batch(n + 1, settings.epochs * per_epoch)
+            tested = [
+                (jax.device_get(recipe.evaluate(model, state, batch)), batch.size)
+                for batch in batches(test, np.arange(len(test.labels)), settings.batch, mesh)
+            ]
+            row = (
+                {"epoch": epoch + 1, "sigma": now.sigma}
+                | _means("train", trained)
+                | _means("test", tested)
+            )
+            if not np.isfinite(row["train_loss"]):
+                raise ValueError(
+                    f"the loss is not finite in epoch {epoch + 1}; the checkpoint is kept"
+                )
+            log.append(row | {"seconds": time.monotonic() - started})
+            header = json.dumps({"format": FORMAT, "identity": identity, "log": log})
+            write_atomically(
+                folder / "checkpoint.msgpack",
+                serialization.to_bytes({"header": header, "state": state}),
+            )
+            _write_log(folder, log)
+            on_epoch(log[-1])
+        _write_log(folder, log)
+        save_snn_delays(folder / "model.pt", model, state._asdict(), log[-1]["sigma"])
+    return log
+
+
+def batches(
+    data: Recordings, order: np.ndarray, size: int, mesh: jax.sharding.Mesh
+) -> Iterator[Batch]:
+    """Each batch padded to a bucket of lengths and one width, and split over the devices."""
+    rows = -(-min(size, len(order)) // mesh.size) * mesh.size
+    for first in range(0, len(order), size):
+        which = order[first : first + size]
+        x, spare = data.batch(which), rows - len(which)
+        padded = np.pad(x, ((0, -len(x) % BUCKET), (0, spare), (0, 0)))
+        yield Batch(
+            jax.device_put(padded, jax.NamedSharding(mesh, jax.P(None, "batch"))),
+            jax.device_put(
+                np.pad(data.labels[which], (0, spare)), jax.NamedSharding(mesh, jax.P("batch"))
+            ),
+            (len(x), len(which)),
+        )
+
+
+def _means(name: str, results: list[tuple[Any, Any]]) -> Epoch:
+    total = sum(size[1] for _, size in results)
+    return {
+        f"{name}_loss": sum(float(seen["loss"]) * size[1] for seen, size in results) / total,
+        f"{name}_accuracy": sum(int(seen["correct"]) for seen, _ in results) / total,
+    }
+
+
+def _write_log(folder: Path, log: list[Epoch]) -> None:
+    lines = [",".join(log[0]), *(",".join(f"{value:.6g}" for value in row.values()) for row in log)]
+    write_atomically(folder / "log.csv", "\n".join([*lines, ""]).encode())
+
+
+def _digest(*sets: Recordings) -> str:
+    digest = hashlib.sha256()
+    for data in sets:
+        for array in (data.labels, *data.counts):
+            digest.update(array.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _resume(file: Path, fresh: State, identity: dict[str, Any]) -> tuple[State, list[Epoch]]:
+    if not file.exists():
+        return fresh, []
+    try:
+        stored = serialization.msgpack_restore(file.read_bytes())
+        header = json.loads(stored["header"])
+    except (ValueError, LookupError, TypeError):
+        raise ValueError(f"{file} is damaged or is not a checkpoint") from None
+    if header["format"] > FORMAT:
+        raise ValueError(f"{file} has format {header['format']}; upgrade sparx-fidelity to read it")
+    for name, value in identity.items():
+        if header["identity"][name] != value:
+            raise ValueError(
+                f"{file} was trained with {name} {header['identity'][name]}, not {value}; "
+                "use the same settings to resume it, or another folder"
+            )
+    return serialization.from_state_dict(fresh, stored["state"]), header["log"]
