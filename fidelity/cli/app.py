@@ -94,17 +94,19 @@ def record(
 
 @app.command()
 def compare(
-    file: Annotated[Path, typer.Argument(help="Your own .npz, a witness or a saved failure.")],
+    file: Annotated[Path, typer.Argument(help="A case file (.npz), or a checkpoint (.pt).")],
     suite: o.Suite = None,
     subject: o.Subject = None,
     ledger: o.Ledger = None,
     scale: o.Scale = None,
     python: o.Python = None,
     dtype: o.Dtype = None,
+    inputs: o.Inputs = None,
+    taps: o.Taps = 25,
     jobs: o.Jobs = None,
     json: o.Json = None,
 ) -> None:
-    """Run one case file through every side."""
+    """Run one case file or checkpoint through every side."""
     from fidelity.cli.delivery import deliver
 
     deliver(
@@ -117,6 +119,8 @@ def compare(
             scale=scale,
             python=python,
             dtype=dtype,
+            inputs=inputs,
+            taps=taps,
             jobs=jobs or 1,
             progress=progress,
         ),

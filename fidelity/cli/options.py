@@ -55,3 +55,7 @@ Domain = Annotated[
     list[str] | None,
     _option("--domain", "KEY=VALUE", "Part of the domain, such as steps=10,100. Repeatable."),
 ]
+Inputs = Annotated[
+    Path | None, _option("--inputs", "FILE", "For a checkpoint: SHD-format HDF5, or .npz with x.")
+]
+Taps = Annotated[int, Option("--taps", metavar="K", help="For a checkpoint: its kernel's length.")]

@@ -38,10 +38,9 @@ def check(
     """
     choice = Choice(suite, subject, ledger, scale, python)
     book = store.for_reading(choice.ledger_path)
-    gates = chosen_gates(choice, book)
-    notes = []
+    gates, notes = chosen_gates(choice, book)
     if suite is None and subject is None:
-        notes = [
+        notes += [
             f"not run: {g.suite.name} has no rows in {book.path}" for g in gates if not g.section
         ]
         gates = [gate for gate in gates if gate.section]
@@ -94,6 +93,10 @@ def examine(
     departures = outcome.run_probes(gate.suite, gate.subjects, workers)
     breaches = smallest(bench, workers, tally.failures, progress)
     failures = [outcome.saved_failure(gate, bench, breach, folder) for breach in breaches]
+    for n, breach in enumerate(breaches):
+        (subject,) = (s for s in gate.subjects if s.name == failures[n].blamed)
+        if diagnosis := workers.call(gate.suite.diagnose, subject, breach.finding.case):
+            failures[n] = failures[n].model_copy(update={"hint": diagnosis})
 
     def passes(variant: Subject) -> bool:
         other = Bench.at_ceilings(gate.suite, (variant,))
@@ -120,7 +123,7 @@ def examine(
         ),
         failures=failures,
         recorded=recorded,
-        notes=[],
+        notes=list(gate.suite.notes),
         departures=departures,
     )
     return run, tally

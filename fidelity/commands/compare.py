@@ -6,15 +6,17 @@ from pathlib import Path
 from fidelity import suites
 from fidelity.commands import outcome
 from fidelity.commands.gate import Choice, Gate, PathLike
+from fidelity.engine import environment
 from fidelity.engine.case import CaseFile
 from fidelity.engine.search import Task, perform
-from fidelity.engine.suite import running
+from fidelity.engine.suite import Suite, running
 from fidelity.engine.survey import Progress, leading, prepare, quiet
 from fidelity.engine.tally import Tally
 from fidelity.engine.workers import Workers
 from fidelity.errors import CannotJudge
 from fidelity.ledger import store
-from fidelity.ledger.run import Run
+from fidelity.ledger.run import Run, SuiteRun
+from fidelity.ledger.schema import BUILT_IN, Search
 
 
 def compare(
@@ -26,6 +28,8 @@ def compare(
     scale: str | None = None,
     python: PathLike | None = None,
     dtype: str | None = None,
+    inputs: PathLike | None = None,
+    taps: int = 25,
     jobs: int = 1,
     progress: Progress = quiet,
 ) -> Run:
@@ -33,7 +37,15 @@ def compare(
 
     A witness or a saved failure is held to the ledger's tolerances, as the gate held it. Other
     arrays are held to the ceilings, which are the limits that hold for any input.
+
+    With `inputs`, `file` is a checkpoint of the SNN-delays network, trained with `taps` lags.
     """
+    if inputs or Path(file).suffix.lower() in (".pt", ".pth", ".ckpt"):
+        if not inputs or subject or python:
+            raise CannotJudge("a checkpoint takes --inputs FILE, and no --subject or --python")
+        with Workers(1) as workers:
+            network = suites.find("snn-delays")
+            return workers.call(_checkpoint, network, Path(file), Path(inputs), taps)
     started = time.monotonic()
     choice = Choice(suite, subject, ledger, scale, python)
     contents = CaseFile.read(Path(file))
@@ -86,6 +98,7 @@ def compare(
         failures=[outcome.failure(bench, breach) for breach in leading(tally.failures)],
         recorded=replay,
         notes=[
+            *chosen.notes,
             chosen.describe(case),
             *notes,
             *(
@@ -93,5 +106,25 @@ def compare(
                 for why in sorted(unjudged)
             ),
         ],
+    )
+    return Run(command="compare", suites=[run])
+
+
+def _checkpoint(suite: Suite, file: Path, inputs: Path, taps: int) -> Run:
+    from fidelity.suites.snn_delays import checkpoint  # imports both frameworks
+
+    started = time.monotonic()
+    results, notes, recordings = checkpoint.compare(file, inputs, taps)
+    run = SuiteRun(
+        suite=suite.name,
+        owner=BUILT_IN,
+        revision=None,
+        search=Search(seed=0, cases=recordings, shapes=1, corpus=""),
+        seconds=round(time.monotonic() - started, 1),
+        environment=environment.describe(suite.built_in()),
+        environment_changes=[],
+        results=results,
+        failures=[],
+        notes=[*suite.notes, *notes],
     )
     return Run(command="compare", suites=[run])

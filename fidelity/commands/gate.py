@@ -104,10 +104,14 @@ class Gate:
         return self.suite.in_mode(case, file.labels.get("mode", case.layout.mode)) or case
 
 
-def chosen_gates(choice: Choice, ledger: Ledger) -> list[Gate]:
-    """The gate of the suite that was named, or of every suite."""
+def chosen_gates(choice: Choice, ledger: Ledger) -> tuple[list[Gate], list[str]]:
+    """The gate of the suite that was named, or of every suite, and notes on any left out."""
     if choice.suite or choice.subject:
-        names = [choice.suite or suites.DEFAULT]
-    else:
-        names = list(suites.BUILT_IN)
-    return [Gate.of(choice, suites.find(name), ledger) for name in names]
+        return [Gate.of(choice, suites.find(choice.suite or suites.DEFAULT), ledger)], []
+    gates, notes = [], []
+    for name in suites.BUILT_IN:
+        try:
+            gates.append(Gate.of(choice, suites.find(name), ledger))
+        except suites.NotInstalled as error:
+            notes.append(f"not run: {error}")
+    return gates, notes

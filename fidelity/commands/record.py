@@ -38,10 +38,11 @@ def record(
     if python and ":" not in (subject or ""):
         raise CannotJudge("built-in subjects are recorded in this interpreter; drop --python")
     book = store.for_writing(choice.ledger_path)
+    chosen, skipped = chosen_gates(choice, book)
     # Built-in subjects share rows, so they are recorded together.
     gates = [
         Gate.of(Choice(suite, None, ledger), gate.suite, book) if gate.owner == BUILT_IN else gate
-        for gate in chosen_gates(choice, book)
+        for gate in chosen
     ]
     searches = []
     with Workers(jobs) as workers:
@@ -80,11 +81,11 @@ def record(
         if not changed:
             append.refresh(latest)
             note = f"nothing changed since revision {latest.head.number}, so nothing was recorded"
-            return Run(command="record", suites=runs, notes=[note])
+            return Run(command="record", suites=runs, notes=[*skipped, note])
         default = "Measured again; no limit was loosened" if latest.revisions else "First record"
         number = append.append(latest, changed, witnesses, reason or default).number
     notes = [f"loosened {line}" for line in loosened] + [f"wrote {book.revision_file(number)}"]
-    return Run(command="record", suites=runs, notes=notes, recorded=number)
+    return Run(command="record", suites=runs, notes=skipped + notes, recorded=number)
 
 
 def _once_failed(gate: Gate, folder: Path) -> list[Case]:

@@ -74,7 +74,8 @@ def _gate(suite: Suite, plant: Plant, cases: int, seed: int) -> Trial:
         for key, found in tally.failures.items():
             if found.fault and plant.role != "rewrite":
                 raise CannotJudge(f"the planted layer {plant.name!r} does not run: {found.fault}")
-            caught = {"caught_by": f"{key.mode} {key.quantity}", "case": suite.describe(found.case)}
+            where = suite.diagnose(plant.subject, found.case) or suite.describe(found.case)
+            caught = {"caught_by": f"{key.mode} {key.quantity}", "case": where}
             return Trial.model_validate(trial | caught | {"score": found.score})
         highest = max(highest, tally.highest)
     return Trial.model_validate(trial | {"caught_by": None, "case": None, "score": highest})

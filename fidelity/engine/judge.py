@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fidelity.engine.case import Case, stored_as
-from fidelity.engine.suite import ORACLE, Exact, Key, Suite, pairs, running
+from fidelity.engine.suite import ORACLE, Exact, Key, Outcome, Suite, pairs, running
 from fidelity.engine.wide import Wide, high
 from fidelity.errors import CannotJudge
 from fidelity.subjects.drivers import summary
@@ -41,6 +41,7 @@ class Side(NamedTuple):
     shape: tuple[int, ...]
     ran: np.ndarray
     faults: dict[int, str]
+    excused: Mapping[str, int]
 
 
 @dataclass
@@ -97,7 +98,7 @@ def judge(suite: Suite, subjects: Sequence[Subject], cases: Sequence[Case]) -> I
     mode, dtype, _ = cases[0].layout
     subjects = running(subjects, mode, dtype)
     outcomes = {s.name: [_outcome(suite, s, case) for case in cases] for s in subjects}
-    exact = suite.exact(cases, subjects)
+    exact = suite.exact(cases, subjects, outcomes)
     for name, quantity in suite.quantities(mode).items():
         sides = {
             subject.name: _side(name, dtype, outcomes[subject.name], exact[subject.name][name])
@@ -110,10 +111,6 @@ def judge(suite: Suite, subjects: Sequence[Subject], cases: Sequence[Case]) -> I
 def judge_one(suite: Suite, subjects: Sequence[Subject], case: Case) -> dict[Key, Finding]:
     """The finding of every row that can run `case`."""
     return {row.key: row.finding(0) for row in judge(suite, subjects, [case]) if row.ran[0]}
-
-
-Outcome = Mapping[str, np.ndarray] | str | None
-"""A subject's values, what it raised, or None where it cannot express the case."""
 
 
 def _outcome(suite: Suite, subject: Subject, case: Case) -> Outcome:
@@ -158,6 +155,7 @@ def _side(name: str, dtype: str, outcomes: Sequence[Outcome], exact: Exact) -> S
         shape=value.shape[1:],
         ran=np.array([outcome is not None for outcome in outcomes]),
         faults=faults,
+        excused=exact.excused,
     )
 
 

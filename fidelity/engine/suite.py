@@ -40,6 +40,12 @@ class Exact(NamedTuple):
     value: Real
     scale: np.ndarray
     """The error of each element that one rounding explains, divided by the unit roundoff."""
+    excused: Mapping[str, int] = {}
+    """Named places where the oracle followed the subject, since rounding decides them."""
+
+
+Outcome = Mapping[str, np.ndarray] | str | None
+"""A subject's values, what it raised, or None where it cannot express the case."""
 
 
 class Corpus(NamedTuple):
@@ -99,6 +105,10 @@ class Suite(ABC):
     check_cases = 2000
     """How many fresh cases `check` searches by default."""
     record_cases = 60_000
+    requires: Mapping[str, str] = {}
+    """Optional packages that it needs, each with the command that installs it."""
+    notes: Sequence[str] = ()
+    """What every report of this suite should say."""
 
     @abstractmethod
     def built_in(self) -> tuple[Subject, ...]:
@@ -144,7 +154,10 @@ class Suite(ABC):
 
     @abstractmethod
     def exact(
-        self, cases: Sequence[Case], subjects: Sequence[Subject]
+        self,
+        cases: Sequence[Case],
+        subjects: Sequence[Subject],
+        outcomes: Mapping[str, Sequence[Outcome]],
     ) -> Mapping[str, Mapping[str, Exact]]:
         """For each subject's name and each quantity, what it should give on cases of one layout."""
 
@@ -181,6 +194,10 @@ class Suite(ABC):
     def domain(self, table: Mapping[str, Any]) -> Domain:
         """A claim's `[domain]`. Raises pydantic's `ValidationError` for a bad one."""
         raise CannotJudge(f"the suite {self.name} cannot audit claims")
+
+    def diagnose(self, subject: Subject, case: Case) -> str | None:
+        """More about why `subject` fails `case`. Only workers call this."""
+        return None
 
     def hint(self, subject: Subject, passes: Callable[[Subject], bool]) -> str | None:
         """Advice for a subject that failed. `passes` tries a variant of it on the corpus."""

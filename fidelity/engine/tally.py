@@ -37,6 +37,7 @@ class RowTally:
         if not scores.ran.any():
             return
         self.cases += int(scores.ran.sum())
+        self.departures += Counter(scores.side.excused)
         self.histogram.update(octaves(scores.worst[scores.ran]))
         each = scores.worst.tolist()
         for trait, bins in traits.items():

@@ -84,6 +84,12 @@ def _show_search(results: list[Result]) -> None:
     for quantities, alike in itertools.groupby(
         groups.values(), lambda group: [result.quantity for result in group]
     ):
+        if len(quantities) > MOST_LISTED:  # too many for one line, so show the nearest to failing
+            rest = [result for group in alike for result in group]
+            rest.sort(key=lambda result: -(result.score or 0) / result.tolerance)
+            _show_case(rest[:MOST_LISTED])
+            say(f"and {count(len(rest) - MOST_LISTED, 'row')} with lower scores")
+            continue
         titles = ["\n".join(quantity.rsplit(" ", 1)) for quantity in quantities]
         rows = [
             (

@@ -103,7 +103,7 @@ def observations(run: SuiteRun) -> list[str]:
     landed: Counter[str] = Counter()
     for (*_, name), cases in {
         (result.mode, result.dtype, name): cases
-        for result in run.results
+        for result in sorted(run.results, key=lambda result: sum(result.departures.values()))
         for name, cases in result.departures.items()
     }.items():
         landed[name] += cases

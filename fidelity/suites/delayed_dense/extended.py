@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from fidelity.engine.case import Case, CaseFile, Layout
-from fidelity.engine.suite import Corpus, Exact, Plant, Suite
+from fidelity.engine.suite import Corpus, Exact, Outcome, Plant, Suite
 from fidelity.errors import CannotJudge
 from fidelity.subjects.drivers import Call
 from fidelity.subjects.subject import Source, Subject
@@ -109,11 +109,14 @@ class ExtendedSuite(DelayedDenseSuite):
         return call._replace(keywords=keywords, jit=subject.name != "sparx-unjitted")
 
     def exact(
-        self, cases: Sequence[Case], subjects: Sequence[Subject]
+        self,
+        cases: Sequence[Case],
+        subjects: Sequence[Subject],
+        outcomes: Mapping[str, Sequence[Outcome]],
     ) -> Mapping[str, Mapping[str, Exact]]:
         if cases[0].layout.mode == DERIVATIVES:
             return {subjects[0].name: higher.exact(cases)}
-        return super().exact(cases, subjects)
+        return super().exact(cases, subjects, outcomes)
 
     def plants(self) -> Sequence[Plant]:
         return Suite.plants(self)

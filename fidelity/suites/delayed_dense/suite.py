@@ -10,7 +10,7 @@ from hypothesis.strategies import SearchStrategy
 
 from fidelity.engine import wide
 from fidelity.engine.case import Case, CaseFile, Layout
-from fidelity.engine.suite import Corpus, Domain, Exact, Plant, Probe, Suite
+from fidelity.engine.suite import Corpus, Domain, Exact, Outcome, Plant, Probe, Suite
 from fidelity.errors import CannotJudge
 from fidelity.subjects.drivers import Call
 from fidelity.subjects.subject import Source, Subject
@@ -129,7 +129,10 @@ class DelayedDenseSuite(Suite):
         )
 
     def exact(
-        self, cases: Sequence[Case], subjects: Sequence[Subject]
+        self,
+        cases: Sequence[Case],
+        subjects: Sequence[Subject],
+        outcomes: Mapping[str, Sequence[Outcome]],
     ) -> Mapping[str, Mapping[str, Exact]]:
         definition = oracle.exact(cases)
         return {s.name: self._by_own_rule(s, cases, definition) for s in subjects}
@@ -149,7 +152,10 @@ class DelayedDenseSuite(Suite):
         order[departed] = len(cases) + np.arange(len(departed))
         return {
             name: Exact(
-                *(wide.concatenate(both, 0)[order] for both in zip(exact, own[name], strict=True))
+                *(
+                    wide.concatenate(both, 0)[order]
+                    for both in zip(exact[:2], own[name][:2], strict=True)
+                )
             )
             for name, exact in definition.items()
         }

@@ -11,9 +11,7 @@ import torch
 from DCLS.construct.modules import Dcls1d
 from torch import Tensor, nn
 
-logging.getLogger("torch._library.triton").setLevel(
-    logging.ERROR
-)  # it reports having no GPU kernels
+logging.getLogger("torch._library.triton").setLevel(logging.ERROR)  # it reports having no GPU
 from spikingjelly.activation_based import functional, layer, neuron, surrogate  # noqa: E402
 
 TAU = (10.05 + 1e-9) / 10

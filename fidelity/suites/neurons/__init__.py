@@ -1,0 +1,1 @@
+"""The `neurons` suite: `LI` and `LIF` against SpikingJelly against their definition."""
