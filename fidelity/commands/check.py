@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fidelity.commands import outcome
@@ -59,14 +60,13 @@ def check(
     with Workers(jobs) as workers:
         runs = [examine(gate, workers, seed, cases, Path(failures), progress)[0] for gate in gates]
     for gate, run in zip(gates, runs, strict=True):
-        if (
-            gate.section
-            and gate.section.search.corpus != run.search.corpus
-            and run.verdict != "broken"
-        ):
+        # A run of fewer subjects may cover only part of the corpus.
+        whole = gate.section and len(gate.section.rows) == len(run.results)
+        changed = whole and gate.section and gate.section.search.corpus != run.search.corpus
+        if changed and run.verdict != "broken":
             raise CannotJudge(
                 f"the corpus of {run.suite} is not the one that {book.path} was recorded on, so "
-                "drift cannot be judged; run `fidelity record`"
+                "drift cannot be judged; run `fidelity record --reason TEXT`"
             )
     return Run(command="check", suites=runs, notes=notes)
 
@@ -84,6 +84,11 @@ def examine(
 ) -> tuple[SuiteRun, Tally]:
     """One gate's search. With `ceilings`, the ledger gives its cases but not its limits."""
     started = time.monotonic()
+    reasons = list(workers.map(gate.suite.obstacle, [(subject,) for subject in gate.subjects]))
+    skipped = {s.name: why for s, why in zip(gate.subjects, reasons, strict=True) if why}
+    if len(skipped) == len(gate.subjects):
+        raise CannotJudge(next(iter(skipped.values())))
+    gate = replace(gate, subjects=tuple(s for s in gate.subjects if s.name not in skipped))
     bench = gate.bench(ceilings=ceilings)
     progress(gate.suite.name, 0, 1)
     facts = prepare(bench, workers)
@@ -123,7 +128,7 @@ def examine(
         ),
         failures=failures,
         recorded=recorded,
-        notes=list(gate.suite.notes),
+        notes=[*gate.suite.notes, *(f"not run: {name}: {why}" for name, why in skipped.items())],
         departures=departures,
     )
     return run, tally

@@ -195,6 +195,10 @@ class Suite(ABC):
         """A claim's `[domain]`. Raises pydantic's `ValidationError` for a bad one."""
         raise CannotJudge(f"the suite {self.name} cannot audit claims")
 
+    def obstacle(self, subject: Subject) -> str | None:
+        """Why this machine cannot run `subject`, whatever its code. Only workers call this."""
+        return None
+
     def diagnose(self, subject: Subject, case: Case) -> str | None:
         """More about why `subject` fails `case`. Only workers call this."""
         return None

@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+from fidelity.engine.suite import ORACLE
 from fidelity.ledger.schema import Departure, Measurement, Row, Section
 from fidelity.text import figure
 
@@ -10,8 +11,8 @@ Verdict = Literal["identical", "within", "improved", "drifted", "broken", "missi
 FAILING: tuple[Verdict, ...] = ("drifted", "unrecorded", "missing", "broken")
 SEVERITY: tuple[Verdict, ...] = ("identical", "within", "improved", *FAILING)
 
-DRIFT = 1.5
-"""Another instruction set moves a typical error by less than this; another algorithm, by more."""
+DRIFT = 1.7
+"""Another instruction set moves a typical error by up to 1.4 times; a doubling must show."""
 HEADROOM = 2
 LEAST_TOLERANCE = 6
 """A quantity that happens to be summed well here may be summed in another order elsewhere."""
@@ -39,7 +40,11 @@ def next_row(measured: Measurement, old: Row | None) -> Row:
     tolerance = measured.ceiling
     if measured.cases >= ENOUGH_CASES:
         tolerance = min(tolerance, max(LEAST_TOLERANCE, math.ceil(HEADROOM * score)))
-    limit = measured.typical and rounded(measured.typical * DRIFT)
+    # Two subjects may share their roundings on one machine and not on the next, so only the error
+    # against the oracle can drift.
+    limit = None
+    if measured.typical and measured.reference == ORACLE:
+        limit = rounded(measured.typical * DRIFT)
     worst = measured.worst
     if old:
         if score <= old.tolerance:

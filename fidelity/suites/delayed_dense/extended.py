@@ -62,7 +62,7 @@ class ExtendedSuite(DelayedDenseSuite):
             subject("sparx-streamed", "layer", STREAMED, peer="sparx"),
             subject("sparx-unjitted", "layer", UNJITTED, peer="sparx"),
             subject("dcls-strided", "strided", STRIDED, peer="dcls"),
-            subject("sparx-half", "layer", GAUSSIAN, DEPLOYED, dtypes=HALVES),
+            *(subject(f"sparx-{d}", "layer", GAUSSIAN, DEPLOYED, dtypes=(d,)) for d in HALVES),
         )
 
     def stranger(self, source: Source, scale: str = "element") -> Subject:
@@ -104,7 +104,7 @@ class ExtendedSuite(DelayedDenseSuite):
             return Call(call.arguments | {"cotangent": case["cotangent"]} | towards, (), None)
         keywords = {
             "sparx-streamed": (("streamed", True),),
-            "sparx-half": (("half", case.layout.dtype),),
+            f"sparx-{case.layout.dtype}": (("half", case.layout.dtype),),
         }.get(subject.name, ())
         return call._replace(keywords=keywords, jit=subject.name != "sparx-unjitted")
 
@@ -117,6 +117,17 @@ class ExtendedSuite(DelayedDenseSuite):
         if cases[0].layout.mode == DERIVATIVES:
             return {subjects[0].name: higher.exact(cases)}
         return super().exact(cases, subjects, outcomes)
+
+    def obstacle(self, subject: Subject) -> str | None:
+        if subject.dtypes != ("float16",):
+            return None
+        import jax
+
+        try:
+            jax.numpy.asarray(np.ones(3, np.float32)).astype(np.float16).block_until_ready()
+        except jax.errors.JaxRuntimeError:
+            return "XLA cannot compile float16 for this instruction set"
+        return None
 
     def plants(self) -> Sequence[Plant]:
         return Suite.plants(self)

@@ -91,9 +91,8 @@ def compare(checkpoint: Path, inputs: Path, taps: int) -> tuple[list[Result], li
         f"layer {n + 1}: {spikes[f'{n}']:,} of {spikes[f'all {n}']:,} spikes differ"
         for n in range(last)
     ]
-    notes.append(
-        f"{np.not_equal(predictions['sparx'], predictions['torch']).sum():,} of {total:,} predictions differ"
-    )
+    differing = np.not_equal(predictions["sparx"], predictions["torch"]).sum()
+    notes.append(f"{differing:,} of {total:,} predictions differ")
     for name, made in predictions.items() if labelled else ():
         right = int((data.labels == made).sum())
         notes.append(f"{name} accuracy: {right / total:.2%} ({right:,} of {total:,})")
