@@ -8,9 +8,17 @@ if TYPE_CHECKING:
     from fidelity.commands.check import check as check
     from fidelity.commands.compare import compare as compare
     from fidelity.commands.diff import diff as diff
+    from fidelity.commands.init import init as init
     from fidelity.commands.properties import Property as Property
+    from fidelity.commands.properties import assert_agree as assert_agree
     from fidelity.commands.record import record as record
+    from fidelity.commands.report import report as report
     from fidelity.commands.selftest import selftest as selftest
+    from fidelity.engine.declared import Declared as Declared
+    from fidelity.engine.declared import Input as Input
+    from fidelity.engine.operation import Loss as Loss
+    from fidelity.engine.operation import Operation as Operation
+    from fidelity.engine.suite import Suite as Suite
     from fidelity.errors import CannotJudge as CannotJudge
     from fidelity.ledger.run import Run as Run
 
@@ -20,6 +28,14 @@ _HOMES = {
     "Property": "commands.properties",
     "Run": "ledger.run",
     "audit": "commands.audit",
+    "report": "commands.report",
+    "init": "commands.init",
+    "Input": "engine.declared",
+    "Declared": "engine.declared",
+    "Operation": "engine.operation",
+    "Loss": "engine.operation",
+    "Suite": "engine.suite",
+    "assert_agree": "commands.properties",
     "check": "commands.check",
     "compare": "commands.compare",
     "diff": "commands.diff",

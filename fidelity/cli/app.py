@@ -1,9 +1,9 @@
-"""The commands. Each imports its work when it runs, so that `--help` is quick."""
+"""The commands. Each passes its options to the function of its name, imported only then."""
 
 import sys
 import traceback
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,12 +14,19 @@ from fidelity.text import printable
 
 app = typer.Typer(
     help="Prove that two implementations of a numerical layer agree, and keep agreeing.",
-    epilog="Exit status: 0 holds, 1 a numerical failure, 2 could not judge.",
+    epilog="Exit status: 0 holds, 1 a numerical failure or a refuted claim, 2 could not judge.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+FAILURES = Path("failures")
+
+
+def _run(name: str, options: dict[str, Any]) -> None:
+    from fidelity.cli.delivery import deliver
+
+    deliver(name, dict(options))
 
 
 @app.command()
@@ -32,64 +39,35 @@ def check(
     seed: o.Seed = 0,
     cases: o.Cases = None,
     jobs: o.Jobs = None,
-    failures: o.Failures = Path("failures"),
+    scheduler: o.Scheduler = None,
+    failures: o.Failures = FAILURES,
     json: o.Json = None,
+    markdown: o.Markdown = None,
+    junit: o.Junit = None,
 ) -> None:
     """Judge stored and fresh cases against the ledger."""
-    from fidelity.cli.delivery import deliver
-
-    deliver(
-        "check",
-        lambda progress: fidelity.check(
-            suite,
-            subject=subject,
-            ledger=ledger,
-            scale=scale,
-            python=python,
-            seed=seed,
-            cases=cases,
-            jobs=jobs,
-            failures=failures,
-            progress=progress,
-        ),
-        json,
-    )
+    _run("check", locals())
 
 
 @app.command()
 def record(
+    reason: o.Reason = None,
     suite: o.Suite = None,
     subject: o.Subject = None,
     ledger: o.Ledger = None,
     scale: o.Scale = None,
     python: o.Python = None,
-    reason: o.Reason = None,
     seed: o.Seed = 1,
     cases: o.Cases = None,
     jobs: o.Jobs = None,
-    failures: o.Failures = Path("failures"),
+    scheduler: o.Scheduler = None,
+    failures: o.Failures = FAILURES,
     json: o.Json = None,
+    markdown: o.Markdown = None,
+    junit: o.Junit = None,
 ) -> None:
     """Search deeply and append a revision to the ledger."""
-    from fidelity.cli.delivery import deliver
-
-    deliver(
-        "record",
-        lambda progress: fidelity.record(
-            suite,
-            subject=subject,
-            ledger=ledger,
-            scale=scale,
-            python=python,
-            reason=reason,
-            seed=seed,
-            cases=cases,
-            jobs=jobs,
-            failures=failures,
-            progress=progress,
-        ),
-        json,
-    )
+    _run("record", locals())
 
 
 @app.command()
@@ -103,29 +81,13 @@ def compare(
     dtype: o.Dtype = None,
     inputs: o.Inputs = None,
     taps: o.Taps = 25,
-    jobs: o.Jobs = None,
+    jobs: o.Jobs = 1,
     json: o.Json = None,
+    markdown: o.Markdown = None,
+    junit: o.Junit = None,
 ) -> None:
     """Run one case file or checkpoint through every side."""
-    from fidelity.cli.delivery import deliver
-
-    deliver(
-        "compare",
-        lambda progress: fidelity.compare(
-            file,
-            suite=suite,
-            subject=subject,
-            ledger=ledger,
-            scale=scale,
-            python=python,
-            dtype=dtype,
-            inputs=inputs,
-            taps=taps,
-            jobs=jobs or 1,
-            progress=progress,
-        ),
-        json,
-    )
+    _run("compare", locals())
 
 
 @app.command()
@@ -144,35 +106,18 @@ def audit(
     seed: o.Seed = 0,
     cases: o.Cases = None,
     jobs: o.Jobs = None,
-    failures: o.Failures = Path("failures"),
+    failures: o.Failures = FAILURES,
     json: o.Json = None,
+    markdown: o.Markdown = None,
+    junit: o.Junit = None,
 ) -> None:
-    """Try to refute a claim of equivalence, by default the published one."""
-    from fidelity.cli.delivery import write_json
-    from fidelity.reports import terminal
+    """Try to refute a claim, by default the published one."""
+    _run("audit", locals() | {"domain": dict(map(_setting, domain or []))})
 
-    settings = [setting.partition("=") for setting in domain or []]
-    table = {key.lower(): value.split(",") if "," in value else value for key, _, value in settings}
-    with terminal.progress_bar() as progress:
-        found = fidelity.audit(
-            claim,
-            suite=suite,
-            subject=subject,
-            reference=reference,
-            python=python,
-            ledger=ledger,
-            absolute=absolute,
-            relative=relative,
-            domain=table,
-            seed=seed,
-            cases=cases,
-            jobs=jobs,
-            failures=failures,
-            progress=progress,
-        )
-    write_json(json, found)
-    terminal.show_audit(found)
-    sys.exit(0 if found.passed else 1)
+
+def _setting(text: str) -> tuple[str, str | list[str]]:
+    key, _, value = text.partition("=")
+    return key.strip().lower(), value.split(",") if "," in value else value
 
 
 @app.command()
@@ -183,12 +128,17 @@ def diff(
     json: o.Json = None,
 ) -> None:
     """Show what moved between two revisions or saved runs."""
-    from fidelity.cli.delivery import write_json
-    from fidelity.reports import terminal
+    _run("diff", locals())
 
-    result = fidelity.diff(a, b, ledger=ledger)
-    write_json(json, result)
-    terminal.show_diff(result)
+
+@app.command()
+def report(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the site in.")],
+    runs: Annotated[list[Path] | None, typer.Argument(help="Files that --json wrote.")] = None,
+    ledger: o.Ledger = None,
+) -> None:
+    """Write the ledger, and any saved runs, as a static site."""
+    print(printable(f"wrote {fidelity.report(out, runs or [], ledger=ledger)}"))
 
 
 @app.command()
@@ -201,16 +151,16 @@ def selftest(
     json: o.Json = None,
 ) -> None:
     """Plant defects, and show which of them the gate catches."""
-    from fidelity.cli.delivery import write_json
-    from fidelity.reports import terminal
+    _run("selftest", locals())
 
-    with terminal.progress_bar() as progress:
-        power = fidelity.selftest(
-            suite, quick=quick, seed=seed, cases=cases, jobs=jobs, progress=progress
-        )
-    write_json(json, power)
-    terminal.show_power(power)
-    sys.exit(0 if power.passed else 1)
+
+@app.command()
+def init(
+    file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("fidelity_suite.py"),
+) -> None:
+    """Write a working suite to adapt to your own operation."""
+    for line in fidelity.init(file):
+        print(printable(line))
 
 
 def main() -> None:

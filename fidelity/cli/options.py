@@ -10,7 +10,7 @@ def _option(flag: str, metavar: str, text: str, **limits: Any) -> Any:
     return Option(flag, metavar=metavar, help=text, show_default=False, **limits)
 
 
-Suite = Annotated[str | None, _option("--suite", "NAME", "Run only this suite.")]
+Suite = Annotated[str | None, _option("--suite", "NAME", "Only this suite, or the one in FILE.py.")]
 Subject = Annotated[
     str | None,
     _option("--subject", "SPEC", "sparx, dcls, jax:FILE.py:FUNCTION or torch:FILE.py:FUNCTION."),
@@ -59,3 +59,8 @@ Inputs = Annotated[
     Path | None, _option("--inputs", "FILE", "For a checkpoint: SHD-format HDF5, or .npz with x.")
 ]
 Taps = Annotated[int, Option("--taps", metavar="K", help="For a checkpoint: its kernel's length.")]
+Markdown = Annotated[Path | None, _option("--markdown", "FILE", "Also write a summary.")]
+Junit = Annotated[Path | None, _option("--junit", "FILE", "Also write JUnit XML.")]
+Scheduler = Annotated[
+    str | None, _option("--scheduler", "ADDRESS", "Search on this Dask cluster, not locally.")
+]

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fidelity import suites
 from fidelity.commands import outcome
 from fidelity.commands.gate import Choice, Gate, PathLike, chosen_gates
 from fidelity.engine.case import Case
+from fidelity.engine.cluster import connect
 from fidelity.engine.search import Bench, Task, perform
 from fidelity.engine.survey import Progress, prepare, quiet, smallest, survey
 from fidelity.engine.tally import Tally
@@ -29,6 +31,7 @@ def check(
     seed: int = 0,
     cases: int | None = None,
     jobs: int | None = None,
+    scheduler: str | None = None,
     failures: PathLike = "failures",
     progress: Progress = quiet,
 ) -> Run:
@@ -37,14 +40,25 @@ def check(
     The smallest failing cases are saved in the folder `failures`. Raises `CannotJudge` where the
     command line would exit with 2.
     """
-    choice = Choice(suite, subject, ledger, scale, python)
+    gates, notes = gates_to_check(Choice(suite, subject, ledger, scale, python))
+    runs = check_gates(gates, seed, cases, connect(jobs, scheduler), Path(failures), progress)
+    return Run(command="check", suites=runs, notes=notes)
+
+
+def gates_to_check(choice: Choice) -> tuple[list[Gate], list[str]]:
+    """The gates that a check runs, and notes on what it leaves out."""
     book = store.for_reading(choice.ledger_path)
     gates, notes = chosen_gates(choice, book)
-    if suite is None and subject is None:
-        notes += [
-            f"not run: {g.suite.name} has no rows in {book.path}" for g in gates if not g.section
-        ]
-        gates = [gate for gate in gates if gate.section]
+    if choice.suite is None and choice.subject is None:
+        idle = [gate for gate in gates if gate.suite.name in suites.BUILT_IN and not gate.section]
+        notes += [f"not run: {gate.suite.name} has no rows in {book.path}" for gate in idle]
+        gates = [gate for gate in gates if gate not in idle]
+        known = {*suites.BUILT_IN, *(gate.suite.name for gate in gates)}
+        if lost := [section.suite for section in book.head.sections if section.suite not in known]:
+            raise CannotJudge(
+                f"{book.path} has rows for the suite {lost[0]}, which this project does not "
+                "have; list its file under [tool.fidelity], or choose a suite with --suite"
+            )
     others = [
         section.owner
         for section in book.head.sections
@@ -56,19 +70,29 @@ def check(
             "name what to judge with --subject or --suite"
         )
     notes += [f"not run: {owner}, which has rows; name its file with --subject" for owner in others]
+    return gates, notes
 
-    with Workers(jobs) as workers:
-        runs = [examine(gate, workers, seed, cases, Path(failures), progress)[0] for gate in gates]
+
+def check_gates(
+    gates: list[Gate],
+    seed: int = 0,
+    cases: int | None = None,
+    workers: Workers | None = None,
+    folder: Path = Path("failures"),
+    progress: Progress = quiet,
+) -> list[SuiteRun]:
+    with workers or Workers() as pool:
+        runs = [examine(gate, pool, seed, cases, folder, progress)[0] for gate in gates]
     for gate, run in zip(gates, runs, strict=True):
         # A run of fewer subjects may cover only part of the corpus.
         whole = gate.section and len(gate.section.rows) == len(run.results)
         changed = whole and gate.section and gate.section.search.corpus != run.search.corpus
         if changed and run.verdict != "broken":
             raise CannotJudge(
-                f"the corpus of {run.suite} is not the one that {book.path} was recorded on, so "
+                f"the corpus of {run.suite} is not the one that was recorded, so "
                 "drift cannot be judged; run `fidelity record --reason TEXT`"
             )
-    return Run(command="check", suites=runs, notes=notes)
+    return runs
 
 
 def examine(
@@ -94,7 +118,9 @@ def examine(
     facts = prepare(bench, workers)
     stored = [*gate.stored_cases(), *extra]
     fresh = gate.suite.check_cases if cases is None else cases
-    tally = survey(bench, workers, stored=stored, cases=fresh, seed=seed, progress=progress)
+    tally = survey(
+        bench, workers, stored=stored, cases=fresh, seed=seed, facts=facts, progress=progress
+    )
     departures = outcome.run_probes(gate.suite, gate.subjects, workers)
     breaches = smallest(bench, workers, tally.failures, progress)
     failures = [outcome.saved_failure(gate, bench, breach, folder) for breach in breaches]

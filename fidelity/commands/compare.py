@@ -30,7 +30,7 @@ def compare(
     dtype: str | None = None,
     inputs: PathLike | None = None,
     taps: int = 25,
-    jobs: int = 1,
+    jobs: int | None = 1,
     progress: Progress = quiet,
 ) -> Run:
     """Judge the arrays in `file`, in every mode that they make a case of.
@@ -50,7 +50,9 @@ def compare(
     choice = Choice(suite, subject, ledger, scale, python)
     contents = CaseFile.read(Path(file))
     replay = "suite" in contents.labels
-    chosen = suites.find(suite or contents.labels.get("suite", suites.DEFAULT))
+    chosen = suites.find(
+        suite or suites.named_by_data(contents.labels.get("suite", suites.DEFAULT))
+    )
     gate = Gate.of(choice, chosen, store.for_reading(choice.ledger_path))
     if contents.labels.get("subject", gate.owner) != gate.owner and subject is None:
         raise CannotJudge(f"{file} failed on {contents.labels['subject']}; name it with --subject")

@@ -40,10 +40,7 @@ def diff(a: Side | None = None, b: Side | None = None, *, ledger: PathLike | Non
 
 def read_saved(file: Path) -> Revision | Run:
     """A revision's file, or what `--json` wrote."""
-    try:
-        content = store.parse(file, file.read_bytes())
-    except OSError as error:
-        raise CannotJudge(f"cannot read {file}: {error.strerror}") from None
+    content = store.read_json(file)
     if "command" not in content:
         return store.validate(file, Revision, content)
     run = store.validate(file, Run, content)

@@ -10,9 +10,11 @@ from fidelity.engine.case import Case, CaseFile
 from fidelity.engine.search import Bench
 from fidelity.engine.suite import Key, Suite
 from fidelity.errors import CannotJudge
+from fidelity.ledger import store
 from fidelity.ledger.schema import BUILT_IN, Row, Section
 from fidelity.ledger.store import Ledger
 from fidelity.subjects.subject import Source, Subject
+from fidelity.suites import project
 
 PathLike = str | os.PathLike[str]
 
@@ -32,7 +34,7 @@ class Choice:
         return None if self.ledger is None else Path(self.ledger)
 
     def replay(self, file: Path) -> str:
-        options = {
+        options = {"--suite": self.suite if str(self.suite).lower().endswith(".py") else None} | {
             "--subject": self.subject,
             "--ledger": self.ledger,
             "--scale": self.scale,
@@ -43,7 +45,7 @@ class Choice:
         return shlex.join(["fidelity", "compare", target, *words])
 
 
-@dataclass
+@dataclass(eq=False)
 class Gate:
     """Built by `Gate.of`."""
 
@@ -79,7 +81,7 @@ class Gate:
         if choice.subject is None:
             return cls(choice, suite, built_in, BUILT_IN, ledger)
         for subject in built_in:
-            if subject.name == choice.subject.lower():
+            if subject.name.lower() == choice.subject.lower():
                 chosen = tuple(s for s in built_in if s.name in (subject.name, subject.peer))
                 return cls(choice, suite, chosen, BUILT_IN, ledger)
         source = Source.parse(choice.subject)
@@ -108,8 +110,12 @@ def chosen_gates(choice: Choice, ledger: Ledger) -> tuple[list[Gate], list[str]]
     """The gate of the suite that was named, or of every suite, and notes on any left out."""
     if choice.suite or choice.subject:
         return [Gate.of(choice, suites.find(choice.suite or suites.DEFAULT), ledger)], []
-    gates, notes = [], []
-    for name in suites.BUILT_IN:
+    gates, notes = [Gate.of(choice, suite, ledger) for suite in project.declared()], []
+    names = list(suites.BUILT_IN)
+    if gates:  # a project with suites of its own runs a built-in one only if it has recorded it
+        own = ledger.revisions and ledger.path != store.shipped()
+        names = [name for name in names if own and ledger.head.section(name, BUILT_IN)]
+    for name in names:
         try:
             gates.append(Gate.of(choice, suites.find(name), ledger))
         except suites.NotInstalled as error:

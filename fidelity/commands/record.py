@@ -6,9 +6,9 @@ from fidelity.commands import outcome
 from fidelity.commands.check import examine
 from fidelity.commands.gate import Choice, Gate, PathLike, chosen_gates
 from fidelity.engine.case import Case, CaseFile
+from fidelity.engine.cluster import connect
 from fidelity.engine.survey import Progress, quiet, trim_witnesses
 from fidelity.engine.tally import Tally
-from fidelity.engine.workers import Workers
 from fidelity.errors import CannotJudge
 from fidelity.ledger import append, policy, store
 from fidelity.ledger.run import Run, SuiteRun
@@ -26,6 +26,7 @@ def record(
     seed: int = 1,
     cases: int | None = None,
     jobs: int | None = None,
+    scheduler: str | None = None,
     failures: PathLike = "failures",
     progress: Progress = quiet,
 ) -> Run:
@@ -45,7 +46,7 @@ def record(
         for gate in chosen
     ]
     searches = []
-    with Workers(jobs) as workers:
+    with connect(jobs, scheduler) as workers:
         for gate in gates:
             failed = _once_failed(gate, Path(failures))
             effort = gate.suite.record_cases if cases is None else cases
@@ -130,6 +131,7 @@ def _section(
         search=run.search,
         environment=run.environment,
         rows=rows,
+        notes=list(gate.suite.notes),
         departures=run.departures,
         regressions=list(dict.fromkeys(regressions)),
     )

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from numpy.random import PCG64, RandomState
 
 from fidelity.engine.case import Case, CaseFile, Layout, stored_as
+from fidelity.engine.declared_domain import Sizes
 from fidelity.engine.draws import integers, pick
-from fidelity.engine.suite import Corpus, Suite
+from fidelity.engine.suite import Corpus, Domain, Suite
 from fidelity.errors import CannotJudge
 from fidelity.subjects.drivers import Call
 from fidelity.subjects.subject import Source, Subject
@@ -177,7 +178,7 @@ class Declared(Suite):
         numbers = sum(math.prod(self.shape_of(a.dims, layout.shape)) for a in self.arrays.values())
         return 1 + numbers / 2000
 
-    def call(self, subject: Subject, case: Case) -> Call | None:
+    def call(self, subject: Subject, case: Case) -> Call:
         arguments = {name: case[name] for name in self.inputs}
         varied = tuple(name for name, each in self.inputs.items() if each.differentiated)
         return Call(arguments, varied, case.arrays.get("cotangent"), subject.keywords, subject.jit)
@@ -246,6 +247,9 @@ class Declared(Suite):
                     f"{origin}: {name} has shape {array.shape}, not [{' '.join(dims)}] with {known}"
                 )
         return tuple(known[dim] for dim in self.sizes)
+
+    def domain(self, table: Mapping[str, Any]) -> Domain:
+        return Sizes(self, table)
 
     def in_mode(self, case: Case, mode: str) -> Case | None:
         return Case(case.layout._replace(mode=mode), case.arrays)

@@ -44,9 +44,10 @@ def describe(subjects: Sequence[Subject]) -> dict[str, str]:
 
 
 def differences(before: dict[str, str], after: dict[str, str]) -> list[str]:
-    """One line for each fact that changed."""
+    """One line for each fact that changed. A library that only one run loaded is no change."""
     return [
         f"{name}: {before.get(name, 'absent')} -> {after.get(name, 'absent')}"
         for name in dict.fromkeys([*before, *after])
         if before.get(name) != after.get(name)
+        and (name in (*_SWITCHES, "other interpreter") or (name in before and name in after))
     ]

@@ -107,6 +107,8 @@ class Suite(ABC):
     record_cases = 60_000
     requires: Mapping[str, str] = {}
     """Optional packages that it needs, each with the command that installs it."""
+    programs: Mapping[str, str] = {}
+    """The same for programs that must be on the PATH."""
     notes: Sequence[str] = ()
     """What every report of this suite should say."""
 

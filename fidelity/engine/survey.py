@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fidelity.engine import environment
+from fidelity.engine import environment, journal
 from fidelity.engine.case import Case
 from fidelity.engine.judge import Finding
-from fidelity.engine.search import Bench, perform, plan
+from fidelity.engine.search import Bench, Task, perform, plan
 from fidelity.engine.shrink import shrink
 from fidelity.engine.suite import ORACLE, Key
 from fidelity.engine.tally import Tally
@@ -36,7 +36,24 @@ class Breach(NamedTuple):
 
 def prepare(bench: Bench, workers: Workers) -> dict[str, str]:
     """Load the subjects in the workers, and describe the environment that they run in."""
-    return list(workers.map(_load, [(bench,)] * workers.jobs)).pop()
+    first, *others = workers.everywhere(_load, bench)
+    for other in others:
+        _require_alike(first, other)
+    return first
+
+
+def _require_alike(facts: dict[str, str], other: dict[str, str]) -> None:
+    if changes := environment.differences(facts, other):
+        raise CannotJudge(
+            f"the workers' environments differ ({'; '.join(changes)}), and one row must come from "
+            "one environment; use workers that are alike"
+        )
+
+
+def _perform(bench: Bench, task: Task, facts: dict[str, str] | None) -> Tally:
+    if facts:  # a worker may have joined since the search began
+        _require_alike(facts, _load(bench))
+    return perform(bench, task)
 
 
 def _load(bench: Bench) -> dict[str, str]:
@@ -52,16 +69,32 @@ def survey(
     stored: Sequence[Case] = (),
     cases: int,
     seed: int,
+    facts: dict[str, str] | None = None,
     progress: Progress = quiet,
 ) -> Tally:
     """Judge the corpus, the `stored` cases and `cases` fresh ones."""
     if cases < 0:
         raise CannotJudge(f"cases must be 0 or more, not {cases}")
     tasks = workers.call(plan, bench, stored, cases, seed)
-    tally = Tally()
-    for done, part in enumerate(workers.map(perform, ((bench, task) for task in tasks)), 1):
+    log, (skipped, tally) = None, (0, Tally())
+    if facts and cases >= journal.LONG and not any(s.python for s in bench.subjects):
+        code = workers.call(journal.code_digest, [s.source.path for s in bench.subjects])
+        held = [case.encode() for case in stored]
+        log = journal.Journal(
+            (bench.suite.name, bench.subjects, bench.limits, held, cases, seed, facts, code)
+        )
+        skipped, tally = log.load()
+    activity = bench.suite.name + " (resumed)" * bool(skipped)
+    # Local workers are alike by construction.
+    expected = None if type(workers) is Workers else facts
+    calls = ((bench, task, expected) for task in tasks[skipped:])
+    for done, part in enumerate(workers.map(_perform, calls), skipped + 1):
         tally.merge(part)
-        progress(bench.suite.name, done, len(tasks))
+        if log:
+            log.save(done, tally)
+        progress(activity, done, len(tasks))
+    if log:
+        log.discard()
     return tally
 
 

@@ -3,10 +3,12 @@
 import datetime
 import json
 import os
+import re
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -37,8 +39,6 @@ def append(
     ledger: Ledger, changed: list[Section], witnesses: Mapping[str, bytes], reason: str
 ) -> Revision:
     """Add a revision in which `changed` replace their predecessors. Call it under `locked`."""
-    previous = ledger.head.sections if ledger.revisions else []
-    sections = {(section.suite, section.owner): section for section in [*previous, *changed]}
     draft = Revision(
         format=FORMAT,
         number=len(ledger.revisions) + 1,
@@ -47,7 +47,7 @@ def append(
         date=datetime.datetime.now(datetime.UTC).date().isoformat(),
         commit=_commit(ledger.path),
         reason=reason.encode(errors="replace").decode(),
-        sections=list(sections.values()),
+        sections=changed,
     )
     content = json.loads(draft.model_dump_json())
     content["hash"] = content_hash(content)
@@ -57,9 +57,16 @@ def append(
         _publish({ledger.path / "HEAD": b"0 empty\n"})
     needed = {name for section in changed for name in section.witnesses}
     files = {ledger.witness_file(name): witnesses[name] for name in needed & witnesses.keys()}
-    files[ledger.revision_file(revision.number)] = json.dumps(content, indent=1).encode() + b"\n"
-    _publish(files | _derived(Ledger(ledger.path, [*ledger.revisions, revision])))
+    files[ledger.revision_file(revision.number)] = layout(content)
+    extended = Ledger(ledger.path, [*ledger.revisions])
+    extended.extend(revision)
+    _publish(files | _derived(extended))
     return revision
+
+
+def layout(content: dict[str, Any]) -> bytes:
+    """JSON with one row to a line, which keeps a revision small and its diff readable."""
+    return re.sub(r"\n {5,}|\n {4}(?=[}\]])", "", json.dumps(content, indent=1)).encode() + b"\n"
 
 
 def refresh(ledger: Ledger) -> None:

@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+from fidelity.engine import environment
 from fidelity.engine.suite import ORACLE
 from fidelity.ledger.schema import Departure, Measurement, Row, Section
 from fidelity.text import figure
@@ -102,15 +103,11 @@ def says_the_same(old: Section | None, new: Section) -> bool:
             (row.key, row.ceiling, row.tolerance, row.worst, row.typical, row.bits)
             for row in section.rows
         ]
-        return (
-            section.search.corpus,
-            section.environment,
-            section.regressions,
-            section.departures,
-            rows,
-        )
+        return section.search.corpus, section.regressions, section.departures, section.notes, rows
 
-    return old is not None and essence(old) == essence(new)
+    if old is None or environment.differences(old.environment, new.environment):
+        return False
+    return essence(old) == essence(new)
 
 
 def rounded(value: float) -> float:

@@ -51,6 +51,7 @@ def _section(section: Section) -> list[str]:
         f"{search.cases:,} cases on {search.shapes:,} shapes, seed {search.seed}. "
         f"Regression cases: {len(section.regressions)}.",
         "",
+        *(line for note in section.notes for line in (f"Note: {markdown(note)}.", "")),
         f"Environment: {markdown(environment)}.",
         "",
         *markdown_table((*header, "typical", "typical limit", "witness"), rows),

@@ -114,6 +114,7 @@ class Section(Model):
     regressions: list[Witness]
     """Cases that once failed. Every later run replays them."""
     departures: list[Departure] = []
+    notes: list[str] = []
 
     @property
     def witnesses(self) -> list[str]:
@@ -122,7 +123,7 @@ class Section(Model):
 
 
 class Revision(Model):
-    """One immutable step of a ledger. It holds every section, changed or not."""
+    """One immutable step of a ledger. Its file holds the sections that changed."""
 
     format: Literal[1]
     number: Annotated[int, Field(ge=1)]

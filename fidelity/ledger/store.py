@@ -28,6 +28,13 @@ class Ledger:
 
     path: Path
     revisions: list[Revision]
+    """Each with all the sections that were in force, including those that it inherited."""
+
+    def extend(self, revision: Revision) -> None:
+        """Add a revision as its file has it."""
+        inherited = self.head.sections if self.revisions else []
+        sections = {(each.suite, each.owner): each for each in [*inherited, *revision.sections]}
+        self.revisions.append(revision.model_copy(update={"sections": list(sections.values())}))
 
     @property
     def head(self) -> Revision:
@@ -49,7 +56,7 @@ class Ledger:
             # A writer moves HEAD last, so reading it first never shows more than the files hold.
             head = ledger._read_head()
             for number in range(1, ledger._last_number() + 1):
-                ledger.revisions.append(ledger._read_revision(number))
+                ledger.extend(ledger._read_revision(number))
             ledger._verify_head(head or ledger._read_head())
             ledger._verify_witnesses()
             if (path / "README.md").exists():
@@ -62,7 +69,7 @@ class Ledger:
         if not file.exists():
             raise CannotJudge(f"{file} is missing; {_RESTORE}")
         data = file.read_bytes()
-        if re.search(rb"\n(<{7}|>{7})", b"\n" + data):
+        if any(b"\n" + mark * 7 in b"\n" + data for mark in (b"<", b">")):
             raise CannotJudge(
                 f"{file} has merge-conflict markers. {_BOTH_RECORDED.format(self.path)}"
             )
@@ -119,13 +126,20 @@ class Ledger:
             )
 
     def _verify_witnesses(self) -> None:
-        sections = (section for revision in self.revisions for section in revision.sections)
-        for name in sorted({name for section in sections for name in section.witnesses}):
+        sections = {id(each): each for revision in self.revisions for each in revision.sections}
+        for name in sorted({name for section in sections.values() for name in section.witnesses}):
             file = self.witness_file(name)
             if not file.exists():
                 raise CannotJudge(f"the witness {file} is missing; {_RESTORE}")
             if witness_name(file.read_bytes()) != name:
                 raise CannotJudge(f"the witness {file} was altered; {_RESTORE}")
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    try:
+        return parse(file, file.read_bytes())
+    except OSError as error:
+        raise CannotJudge(f"cannot read {file}: {error.strerror}") from None
 
 
 def parse(file: Path, data: bytes) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Runs and diffs on a terminal. Colour is added only there, and never carries meaning alone."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -63,7 +64,14 @@ def progress_bar() -> Iterator[survey.Progress]:
         )
 
 
-def show_run(run: Run) -> None:
+@functools.singledispatch
+def show(result: object) -> None:
+    """Print what a command returned."""
+    raise TypeError(result)
+
+
+@show.register
+def _show_run(run: Run) -> None:
     for suite in run.suites:
         say(wording.scope(suite), "bold")
         (_show_case if run.command == "compare" else _show_search)(suite.results)
@@ -142,7 +150,8 @@ def _show_failures(run: SuiteRun) -> None:
         say(f"and {count(len(others) - MOST_LISTED, 'more row')}; --json lists every row")
 
 
-def show_diff(diff: Diff) -> None:
+@show.register
+def _show_diff(diff: Diff) -> None:
     moved = f"{count(len(diff.changes), 'row')} moved, {diff.unchanged} did not"
     say(f"{diff.before} -> {diff.after}: {moved}", "bold")
     if diff.reason:
@@ -162,14 +171,16 @@ def show_diff(diff: Diff) -> None:
         table(("row", *fields, "change"), rows, (1, 2, 3))
 
 
-def show_power(power: Power) -> None:
+@show.register
+def _show_power(power: Power) -> None:
     for header, rows in wording.power_tables(power):
         table(header, rows)
         say()
     say(wording.power_headline(power), "bold green" if power.passed else "bold red")
 
 
-def show_audit(audit: Audit) -> None:
+@show.register
+def _show_audit(audit: Audit) -> None:
     for line in audits.preamble(audit):
         say(line)
     for title, header, rows in audits.tables(audit):

@@ -92,6 +92,10 @@ def load(framework: str, path: str, name: str) -> Driver:
     function = getattr(sys.modules[alias], name, None)
     if not callable(function):
         raise ImportError(f"it defines no function {name!r}")
+    return wrap(framework, function)
+
+
+def wrap(framework: str, function: Callable[..., Any]) -> Driver:
     return {"jax": _jax_driver, "torch": _torch_driver}[framework](function)
 
 
@@ -165,7 +169,8 @@ def _torch_driver(function: Callable[..., Any]) -> Driver:
             return {name: torch.as_tensor(v).numpy(force=True) for name, v in output.items()}
         cotangent = torch.from_numpy(call.cotangent.copy())
         _require_like(output, torch.Tensor, cotangent)
-        gradients = torch.autograd.grad(output, varied, cotangent, materialize_grads=True)
+        pull_back = functools.partial(torch.autograd.grad, materialize_grads=True)
+        gradients = pull_back(output, varied, cotangent) if varied else ()
         values = {"output": output, **dict(zip(call.differentiated, gradients, strict=True))}
         return {name: value.numpy(force=True) for name, value in values.items()}
 

@@ -1,7 +1,9 @@
 """An implementation under test, and where to find it."""
 
 import functools
-from dataclasses import dataclass
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,20 @@ class Source:
     framework: str
     path: Path
     function: str
+    given: Callable[..., Any] | None = field(default=None, compare=False, repr=False)
+    """The function itself, where there is no need to load it."""
+    token: str = field(default="", repr=False)
+    """Tells given functions apart, and stays the same when one is sent to a worker."""
+
+    @classmethod
+    def of(cls, framework: str, function: Callable[..., Any]) -> "Source":
+        if framework not in ("jax", "torch") or not callable(function):
+            raise CannotJudge(
+                f"expected ('jax' or 'torch', function), not {framework!r}, {function!r}"
+            )
+        file = getattr(getattr(function, "__code__", None), "co_filename", "")
+        name = getattr(function, "__name__", framework)
+        return cls(framework, Path(file), name, function, uuid.uuid4().hex)
 
     @classmethod
     def parse(cls, spec: str) -> "Source":
@@ -66,8 +82,10 @@ class Subject:
 _interpreter = functools.cache(Interpreter)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=64)
 def _load(source: Source, python: str | None) -> drivers.Driver:
+    if source.given and not python:
+        return drivers.wrap(source.framework, source.given)
     load = _interpreter(python).load if python else drivers.load
     try:
         return load(source.framework, str(source.path), source.function)

@@ -72,9 +72,9 @@ class NeuronSuite(Declared):
         x[1:2] = threshold - np.float32(np.exp(-1 / float(case["tau"]))) * x[0]
         return self.assemble(layout, {**case.arrays, "x": x})
 
-    def call(self, subject: Subject, case: Case) -> Call | None:
+    def call(self, subject: Subject, case: Case) -> Call:
         call = super().call(subject, case)
-        return call and call._replace(keywords=(*call.keywords, ("mode", case.layout.mode)))
+        return call._replace(keywords=(*call.keywords, ("mode", case.layout.mode)))
 
     def exact(
         self,

@@ -1,0 +1,95 @@
+"""A run for a CI system: a Markdown summary, and JUnit XML."""
+
+import re
+from xml.etree import ElementTree
+
+from fidelity.ledger.claims import Audit
+from fidelity.ledger.policy import FAILING, SEVERITY
+from fidelity.ledger.run import Run, SuiteRun
+from fidelity.reports import audits, wording
+from fidelity.text import count, markdown, markdown_table, printable
+
+MOST_ROWS = 40
+
+
+def summary(run: Run | Audit) -> str:
+    """The verdict, then only the rows that moved, the likely cause and how to replay."""
+    if isinstance(run, Audit):
+        lines = [f"## fidelity audit: {markdown(audits.headline(run))}", "", markdown(run.sentence)]
+        for title, header, rows in audits.tables(run):
+            titles = [name.replace("\n", " ") for name in header]
+            lines += ["", f"### {markdown(title)}", "", *markdown_table(titles, rows)]
+    else:
+        lines = [f"## fidelity {run.command} {markdown(wording.headline(run))}"]
+        lines += [line for suite in run.suites for line in _suite(suite)]
+        lines += [line for note in run.notes for line in ("", markdown(note))]
+    return "\n".join(lines) + "\n"
+
+
+def _suite(run: SuiteRun) -> list[str]:
+    lines = ["", f"**{run.verdict}**: {markdown(wording.scope(run))}"]
+    moved = [result for result in run.results if result.verdict not in ("identical", "within")]
+    moved.sort(
+        key=lambda r: (SEVERITY.index(r.verdict), (r.score or 0) / r.tolerance), reverse=True
+    )
+    if moved:
+        rows = [(r.verdict, r.key.label(run.suite), wording.result_line(r)) for r in moved]
+        lines += ["", *markdown_table(("verdict", "row", "change"), rows[:MOST_ROWS])]
+        lines += ["", f"And {count(len(rows) - MOST_ROWS, 'more row')}."] * (len(rows) > MOST_ROWS)
+    if run.verdict != "identical":
+        notes = [*run.changed_departures, *wording.observations(run)]
+        lines += ["", *(f"- {markdown(note)}" for note in notes)]
+    for failure in run.failures:
+        text = "\n".join(map(printable, wording.failure_lines(failure)))
+        fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+        lines += ["", f"### {markdown(failure.row)}", "", fence, text, fence]
+    return lines
+
+
+def tests(run: SuiteRun) -> dict[str, str | None]:
+    """Each row's name with its failure text, or None if it holds. Departures count as one more."""
+    found: dict[str, str | None] = {}
+    for result in run.results:
+        label = result.key.label(run.suite)
+        lines = [f"{result.verdict}  {label}", wording.result_line(result)]
+        for failure in run.failures:
+            if label in (failure.row, *failure.also):
+                lines += [f"as in {failure.row}"] * (label != failure.row)
+                lines += wording.failure_lines(failure)
+        lines += [wording.likely_cause(run)] * bool(run.revision)
+        found[label] = "\n  ".join(map(printable, lines)) if result.verdict in FAILING else None
+    if run.changed_departures:
+        found[f"{run.suite} / departures"] = "\n".join(map(printable, run.changed_departures))
+    return found
+
+
+def junit(run: Run | Audit) -> str:
+    """One test for each row. A run that could not judge is one test in error."""
+    root = ElementTree.Element("testsuites", name=f"fidelity {run.command}")
+
+    def add(name: str, outcomes: dict[str, str | None], seconds: float, tag: str) -> None:
+        bad = str(sum(text is not None for text in outcomes.values()))
+        totals = {"tests": str(len(outcomes)), "failures": "0", "errors": "0", f"{tag}s": bad}
+        suite = ElementTree.SubElement(
+            root, "testsuite", totals, name=printable(name), time=str(seconds)
+        )
+        for test, text in outcomes.items():
+            case = ElementTree.SubElement(
+                suite, "testcase", classname=printable(name), name=printable(test)
+            )
+            if text is not None:
+                ElementTree.SubElement(case, tag, message=text.partition("\n")[0]).text = text
+
+    if isinstance(run, Audit):
+        outcomes = {
+            f"{f.mode} / {f.quantity}": printable(f.sentence) if f.refuted else None
+            for f in run.findings
+        }
+        add(run.claim.suite, outcomes, 0, "failure")
+    elif run.error:
+        add("fidelity", {"could not judge": printable(run.error)}, 0, "error")
+    else:
+        for each in run.suites:
+            add(each.suite, tests(each), each.seconds, "failure")
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "unicode") + "\n"

@@ -1,0 +1,112 @@
+"""Line charts as coordinates. The templates draw them, and the stylesheet colours them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from fidelity.engine.suite import ORACLE
+from fidelity.ledger.schema import Measurement, Revision
+from fidelity.text import figure
+
+LEFT, RIGHT, TOP, BOTTOM = 46, 368, 10, 180
+Points = Sequence[tuple[float, float]]
+
+
+class Chart(NamedTuple):
+    title: str
+    x_label: str
+    y_label: str
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    series: dict[str, Points]
+
+
+class _Axis:
+    def __init__(self, values: Iterable[float], log: bool, start: float, end: float) -> None:
+        self.log, self.start, self.end = log, start, end
+        placed = [math.log10(v) if log else v for v in values]
+        low, high = (math.floor(min(placed)) if log else 0), max(placed)
+        if log:
+            step = max(1.0, math.ceil((high - low) / 5))
+        else:
+            decade = 10 ** math.floor(math.log10(high / 4 or 1))
+            step = next(decade * n for n in (1, 2, 5, 10) if decade * n * 5 >= high)
+        self.marks = [low + step * n for n in range(max(1, math.ceil((high - low) / step)) + 1)]
+
+    def place(self, value: float) -> float:
+        share = ((math.log10(value) if self.log else value) - self.marks[0]) / (
+            self.marks[-1] - self.marks[0]
+        )
+        return round(self.start + share * (self.end - self.start), 1)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        return [
+            (self.place(v), figure(v)) for v in (10.0**m if self.log else m for m in self.marks)
+        ]
+
+
+def chart(
+    labels: tuple[str, str, str], series: Mapping[str, Points], log_x: bool, log_y: bool
+) -> list[Chart]:
+    """One chart, or none if there is too little to draw."""
+    drawn = {
+        name: [(x, y) for x, y in points if 0 < y < math.inf] for name, points in series.items()
+    }
+    drawn = {name: points for name, points in drawn.items() if len(points) > 1}
+    if not drawn:
+        return []
+    xs, ys = zip(*(point for points in drawn.values() for point in points), strict=True)
+    x, y = _Axis(xs, log_x, LEFT, RIGHT), _Axis(ys, log_y, BOTTOM, TOP)
+    placed: dict[str, Points] = {
+        name: [(x.place(a), y.place(b)) for a, b in points] for name, points in drawn.items()
+    }
+    return [Chart(*labels, x.ticks(), y.ticks(), placed)]
+
+
+def of_rows(rows: Sequence[Measurement]) -> list[Chart]:
+    """Each subject against the oracle, in the suite's first mode and dtype."""
+    chosen = [r for r in rows if r.reference == ORACLE and r.key[:2] == rows[0].key[:2]]
+    counts: dict[str, Counter[float]] = defaultdict(Counter)
+    worst: dict[str, dict[str, dict[float, float]]] = defaultdict(lambda: defaultdict(dict))
+    for row in chosen:
+        counts[row.subject].update(
+            {2 ** (int(k) + 0.5): n for k, n in row.histogram.items() if k != "-10"}
+        )
+        for trait, profile in row.profiles.items():
+            line = worst[trait][row.subject]
+            for octave, score in profile.items():
+                place = 2 ** (int(octave) + 0.5)
+                line[place] = max(score, line.get(place, 0))
+    scope = " ".join(rows[0].key[:2])
+    spread = {name: sorted(counter.items()) for name, counter in counts.items()}
+    charts = chart(
+        (f"Scores against the oracle, {scope}", "score, in roundings", "results"),
+        spread,
+        True,
+        True,
+    )
+    for trait, lines in worst.items():
+        series = {name: sorted(line.items()) for name, line in lines.items()}
+        charts += chart(
+            (f"Error against {trait}, {scope}", trait, "worst score"), series, True, False
+        )
+    return charts
+
+
+def of_history(revisions: Sequence[Revision]) -> list[Chart]:
+    """For each section, the highest tolerance and the highest score of each revision."""
+    charts = []
+    for section in revisions[-1].sections:
+        held = [
+            (r.number, s.rows) for r in revisions if (s := r.section(section.suite, section.owner))
+        ]
+        series = {
+            "worst score": [(n, max(row.score or 0 for row in rows)) for n, rows in held],
+            "tolerance": [(n, max(row.tolerance for row in rows)) for n, rows in held],
+        }
+        if len({id(rows) for _, rows in held}) > 1:
+            charts += chart(
+                (section.suite, "revision", "highest, in roundings"), series, False, False
+            )
+    return charts

@@ -1,0 +1,1 @@
+"""The `explorer` suite: the report's JavaScript against sparx in float64."""
