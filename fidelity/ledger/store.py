@@ -33,7 +33,8 @@ class Ledger:
     def extend(self, revision: Revision) -> None:
         """Add a revision as its file has it."""
         inherited = self.head.sections if self.revisions else []
-        sections = {(each.suite, each.owner): each for each in [*inherited, *revision.sections]}
+        changed = [each for each in revision.sections if each not in inherited]
+        sections = {(each.suite, each.owner): each for each in [*inherited, *changed]}
         self.revisions.append(revision.model_copy(update={"sections": list(sections.values())}))
 
     @property
