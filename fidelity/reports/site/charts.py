@@ -81,7 +81,7 @@ def of_rows(rows: Sequence[Measurement]) -> list[Chart]:
     scope = " ".join(rows[0].key[:2])
     spread = {name: sorted(counter.items()) for name, counter in counts.items()}
     charts = chart(
-        (f"Scores against the oracle, {scope}", "score, in roundings", "results"),
+        (f"Scores, {scope}", "roundings from the oracle", "results"),
         spread,
         True,
         True,
