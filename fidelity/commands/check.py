@@ -81,6 +81,12 @@ def check_gates(
     folder: Path = Path("failures"),
     progress: Progress = quiet,
 ) -> list[SuiteRun]:
+    for gate in gates:
+        for name in (name for name, case in gate.stored.items() if case is None):
+            raise CannotJudge(
+                f"{gate.ledger.witness_file(name)} is no longer a case of {gate.suite.name}, so "
+                "its inputs have changed; run `fidelity record --reason TEXT`"
+            )
     with workers or Workers() as pool:
         runs = [examine(gate, pool, seed, cases, folder, progress)[0] for gate in gates]
     for gate, run in zip(gates, runs, strict=True):
@@ -116,7 +122,7 @@ def examine(
     bench = gate.bench(ceilings=ceilings)
     progress(gate.suite.name, 0, 1)
     facts = prepare(bench, workers)
-    stored = [*gate.stored_cases(), *extra]
+    stored = [*filter(None, gate.stored.values()), *extra]
     fresh = gate.suite.check_cases if cases is None else cases
     tally = survey(
         bench, workers, stored=stored, cases=fresh, seed=seed, facts=facts, progress=progress

@@ -1,5 +1,6 @@
 """A suite and its subjects, with the limits that a ledger sets for them."""
 
+import functools
 import os
 import shlex
 from dataclasses import dataclass, field, replace
@@ -95,15 +96,22 @@ class Gate:
             limits[key] = min(limits[key], self.rows[key].tolerance)
         return Bench(self.suite, self.subjects, limits)
 
-    def stored_cases(self) -> list[Case]:
-        """The witnesses and regression cases."""
+    @functools.cached_property
+    def stored(self) -> dict[str, Case | None]:
+        """The witnesses and regression cases by name, as `saved_case` gives them."""
         names = self.section.witnesses if self.section else []
-        return [self.saved_case(CaseFile.read(self.ledger.witness_file(name))) for name in names]
+        return {
+            name: self.saved_case(CaseFile.read(self.ledger.witness_file(name))) for name in names
+        }
 
-    def saved_case(self, file: CaseFile) -> Case:
-        """The case in a file that the harness wrote, in the mode that it was found in."""
-        case, _ = self.suite.read(file, None)
-        return self.suite.in_mode(case, file.labels.get("mode", case.layout.mode)) or case
+    def saved_case(self, file: CaseFile) -> Case | None:
+        """The case in a file that the harness wrote, or None if the suite has changed since."""
+        try:
+            case, _ = self.suite.read(file, None)
+        except CannotJudge:
+            return None
+        case = self.suite.in_mode(case, file.labels.get("mode", case.layout.mode)) or case
+        return case if self.suite.admits(case) else None
 
 
 def chosen_gates(choice: Choice, ledger: Ledger) -> tuple[list[Gate], list[str]]:

@@ -93,7 +93,8 @@ def _once_failed(gate: Gate, folder: Path) -> list[Case]:
     """The cases that earlier runs of this gate saved."""
     files = [CaseFile.read(path) for path in sorted(folder.glob("?" * 8 + ".npz"))]
     own = {"suite": gate.suite.name, "subject": gate.owner}
-    return [gate.saved_case(file) for file in files if own.items() <= file.labels.items()]
+    cases = (gate.saved_case(file) for file in files if own.items() <= file.labels.items())
+    return [case for case in cases if case]
 
 
 def _section(
@@ -112,7 +113,8 @@ def _section(
         return witness_name(data)
 
     before = {row.key: row for row in old.rows} if old else {}
-    regressions = [*(old.regressions if old else []), *map(keep, failed)]
+    regressions = [name for name in (old.regressions if old else []) if gate.stored.get(name, True)]
+    regressions += map(keep, failed)
     rows = []
     for result in run.results:
         found, was = tally.rows[result.key].worst, before.get(result.key)
@@ -124,6 +126,8 @@ def _section(
             measured = measured.model_copy(update={"worst": worst})
             if was and found.score > was.tolerance:
                 regressions.append(keep(found.case))
+        if was and was.worst and not gate.stored.get(was.worst.witness or "", True):
+            was = was.model_copy(update={"worst": None})
         rows.append(policy.next_row(measured, was))
     return Section(
         suite=run.suite,

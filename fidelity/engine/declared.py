@@ -248,6 +248,14 @@ class Declared(Suite):
                 )
         return tuple(known[dim] for dim in self.sizes)
 
+    def admits(self, case: Case) -> bool:
+        sizes = zip(case.layout.shape, self.sizes.values(), strict=True)
+        ranged = {name: each.range for name, each in self.inputs.items() if not each.strategy}
+        return all(low <= size <= high for size, (low, high) in sizes) and all(
+            np.allclose(case[name], np.clip(case[name], *ends), atol=0)
+            for name, ends in ranged.items()
+        )
+
     def domain(self, table: Mapping[str, Any]) -> Domain:
         return Sizes(self, table)
 

@@ -197,6 +197,10 @@ class Suite(ABC):
         """A claim's `[domain]`. Raises pydantic's `ValidationError` for a bad one."""
         raise CannotJudge(f"the suite {self.name} cannot audit claims")
 
+    def admits(self, case: Case) -> bool:
+        """Whether a stored case still lies in the suite's domain."""
+        return True
+
     def obstacle(self, subject: Subject) -> str | None:
         """Why this machine cannot run `subject`, whatever its code. Only workers call this."""
         return None

@@ -72,6 +72,10 @@ def loosenings(old: Section | None, new: Section) -> list[str]:
             was, now = (getattr(row, field) or math.inf for row in (before, after))
             if now > was:
                 found.append(f"{name}: {field.replace('_', ' ')} {figure(was)} -> {figure(now)}")
+    dropped = set(old.regressions if old else []) - set(new.regressions)
+    found += [
+        f"the regression case {name} is outside the suite's domain" for name in sorted(dropped)
+    ]
     known = {departure.name for departure in old.departures} if old else set()
     kept = [departure for departure in new.departures if departure.name in known]
     return found + changed_departures(old.departures if old else [], kept)

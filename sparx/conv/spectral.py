@@ -43,18 +43,22 @@ def _transforms(block: int, taps: int, groups: int, dtype: np.dtype) -> _Transfo
     period = size + size % 2
     odd = np.arange(1, period, 2)[None, :, None]
 
-    def cosines(steps: np.ndarray, gain: float = 1) -> np.ndarray:
+    # Turning a frequency's three factors by angles that sum to zero changes nothing exact. Without
+    # it, an impulse at the start of a block sums many equal terms, whose roundings all add up.
+    first, second = np.random.RandomState(0).randint(6 * period, size=(2, *odd.shape))
+
+    def cosines(steps: np.ndarray, turn: np.ndarray, gain: float = 1) -> np.ndarray:
         # Angles are reduced as integers, in sixths of a turn over the period, so none loses bits.
-        angle = (3 * odd * steps + 2 * period * np.arange(3)[:, None, None]) % (6 * period)
+        angle = (3 * odd * steps + turn + 2 * period * np.arange(3)[:, None, None]) % (6 * period)
         rows = gain * np.cos(np.pi * angle / (3 * period)).reshape(-1, len(steps))
         rows = np.pad(rows, ((0, -len(rows) % groups), (0, 0)))
         return rows.reshape(groups, -1, len(steps)).astype(dtype)
 
     steps = np.arange(size)
     return _Transforms(
-        cosines(steps),
-        cosines(steps[:taps] - (taps - 1)),
-        cosines(-steps[:block], 8 / (3 * period)),
+        cosines(steps, first),
+        cosines(steps[:taps] - (taps - 1), second),
+        cosines(-steps[:block], -first - second, 8 / (3 * period)),
     )
 
 

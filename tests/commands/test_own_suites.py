@@ -67,6 +67,12 @@ def test_from_init_to_a_regression(cli):
     replay = shlex.split(output.partition("replay: fidelity")[2].splitlines()[0])
     assert "at fault: in_jax" in cli(*replay, expect=1)
 
+    renamed = starter.read_text().replace("jax.nn.gelu", "jax.nn.silu").replace("weight", "w")
+    starter.write_text(renamed)
+    assert "its inputs have changed" in cli("check", expect=2)
+    cli("record", "--cases", 30, "--reason", "A shorter name")
+    assert "identical" in cli("check", "--cases", 0)
+
 
 def test_the_plugin_costs_other_runs_no_framework(cli):
     Path("test_other.py").write_text(

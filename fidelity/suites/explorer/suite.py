@@ -50,6 +50,9 @@ class ExplorerSuite(Declared):
         # Both sides round alike or not by chance, so the difference has no steady typical size.
         return Corpus([], [case for part in super().corpus(layout) for case in part])
 
+    def admits(self, case: Case) -> bool:
+        return not case["sigma"] or super().admits(case)
+
     def cost(self, layout: Layout) -> float:
         return 50 if layout.mode == "example" else 1
 

@@ -59,6 +59,9 @@ class NeuronSuite(Declared):
     def ceiling(self, mode: str, quantity: str) -> float:
         return oracle.CEILING
 
+    def admits(self, case: Case) -> bool:
+        return True  # aiming at the threshold may leave the declared range
+
     def cost(self, layout: Layout) -> float:
         return super().cost(layout) + layout.shape[0] / 8
 
