@@ -33,7 +33,8 @@ def random_shapes(count: int, seed: int) -> Iterator[tuple[int, ...]]:
 
 
 def elsewhere(python: str, *request: Any) -> float:
-    command = [python, sides.__file__, json.dumps(request)]
+    # -I, so that another interpreter cannot find our sparx in place of its own.
+    command = [python, "-I", sides.__file__, json.dumps(request)]
     return float(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
 
 

@@ -82,7 +82,7 @@ def check_gates(
     progress: Progress = quiet,
 ) -> list[SuiteRun]:
     for gate in gates:
-        for name in (name for name, case in gate.stored.items() if case is None):
+        if name := next((name for name, case in gate.stored.items() if case is None), None):
             raise CannotJudge(
                 f"{gate.ledger.witness_file(name)} is no longer a case of {gate.suite.name}, so "
                 "its inputs have changed; run `fidelity record --reason TEXT`"

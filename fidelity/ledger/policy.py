@@ -14,7 +14,8 @@ SEVERITY: tuple[Verdict, ...] = ("identical", "within", "improved", *FAILING)
 
 DRIFT = 1.7
 """Another instruction set moves a typical error by up to 1.4 times; a doubling must show."""
-HEADROOM = 2
+DEEP = 100_000
+"""A row's tolerance is twice its worst score after this many cases, and three times before."""
 LEAST_TOLERANCE = 6
 """A quantity that happens to be summed well here may be summed in another order elsewhere."""
 ENOUGH_CASES = 1000
@@ -40,7 +41,8 @@ def next_row(measured: Measurement, old: Row | None) -> Row:
     score = measured.score or 0
     tolerance = measured.ceiling
     if measured.cases >= ENOUGH_CASES:
-        tolerance = min(tolerance, max(LEAST_TOLERANCE, math.ceil(HEADROOM * score)))
+        headroom = 2 if measured.cases >= DEEP else 3
+        tolerance = min(tolerance, max(LEAST_TOLERANCE, math.ceil(headroom * score)))
     # Two subjects may share their roundings on one machine and not on the next, so only the error
     # against the oracle can drift.
     limit = None

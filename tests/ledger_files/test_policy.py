@@ -30,6 +30,8 @@ def test_verdicts(measured, verdict):
     ("measured", "tolerance", "limit", "loosened"),
     [
         (row(score=1, typical=0.05), 6, 0.085, 0),
+        (row(score=2.3), 7, 0.15, 0),
+        (row(score=2.3, cases=100_000), 6, 0.15, 0),
         (row(score=1, cases=10), 8, 0.15, 0),  # too shallow to tighten
         (row(score=7, typical=0.14), 8, 0.15, 0),  # no creep
         (row(score=15, typical=0.2), 16, 0.34, 2),  # never past the ceiling
