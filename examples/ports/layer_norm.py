@@ -24,6 +24,11 @@ def cancellation(x: np.ndarray, *parameters: np.ndarray) -> float:
     return float(((x.mean(-1) ** 2 + 0.01) / (x.var(-1) + 1e-5)).max())
 
 
+def pairs(x: np.ndarray, *parameters: np.ndarray) -> float:
+    """A row of two normalises to -1 and 1 whatever it holds, so its gradient's terms all cancel."""
+    return float((x.var(-1).min() + 1e-5) ** -0.5) if x.shape[-1] <= 2 else 1
+
+
 suite = fidelity.Operation(
     "layer-norm",
     subject=("jax", in_flax),
@@ -36,11 +41,12 @@ suite = fidelity.Operation(
     output="B D",
     sizes={"D": (1, 1024)},
     losses=[
+        fidelity.Loss("Flax on rows of two", "in_flax", ["x gradient"], pairs),
         fidelity.Loss(
             "torch on nearly constant rows",
             "in_torch",
             ["x gradient", "scale gradient"],
             cancellation,
-        )
+        ),
     ],
 )
