@@ -109,8 +109,8 @@ def harness(label: str, cases: int | None) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=50_000, help="about a minute's worth")
-    parser.add_argument("--seconds", type=float, default=60, help="for the plain test")
+    parser.add_argument("--cases", type=int, default=55_000, help="about a minute's worth")
+    parser.add_argument("--seconds", type=float, default=30, help="for the plain test")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as caches:
         os.environ["FIDELITY_CACHE"] = f"{caches}/default"

@@ -104,7 +104,7 @@ def leading(failures: dict[Key, Finding]) -> list[Breach]:
     A row between two subjects only leads when neither of them failed against the oracle.
     """
     groups: dict[tuple[str, str], list[Key]] = {}
-    for key in sorted(failures, key=lambda k: (k.reference != ORACLE, k.dtype)):
+    for key in sorted(failures, key=lambda k: (k.reference != ORACLE, k.dtype, k.mode)):
         homes = [(key.mode, name) for name in (key.subject, key.reference)]
         home = next((home for home in homes if home in groups), homes[0])
         groups.setdefault(home, []).append(key)
