@@ -15,9 +15,9 @@ from fidelity.suites.snn_delays.suite import DEFECTS
 FIRST = [
     "layer 1 buffers, at optimiser step 1",
     "layer 2 norm gradient, at optimiser step 1",
-    "layer 1 ",
+    "layer 1 membrane, at optimiser step 1",
     "layer 2 norm gradient, at optimiser step 1",
-    "layer 1 ",
+    "layer 1 membrane, at optimiser step 1",
     "layer 1 weights, at optimiser step 2",
     "layer 1 weights, at optimiser step 2",
 ]

@@ -146,16 +146,14 @@ class NetworkSuite(Declared):
         for order, row in enumerate(judge(self, [subject], [case])):
             over = np.argwhere(row.elements.reshape(row.side.shape) > self.row_ceiling(row.key))
             if len(over) and not row.side.faults:
-                timed = row.key.quantity.endswith(("current", "spikes", "membrane"))
-                when = f", time step {over[0][1]}" if timed else ""
-                firsts.append(
-                    (
-                        over[0][0],
-                        order,
-                        f"{row.key.quantity}, at optimiser step {over[0][0] + 1}{when}",
-                    )
-                )
-        return f"first to diverge: {min(firsts)[2]}" if firsts else None
+                quantity, (step, *place) = row.key.quantity, over[0]
+                time = place[0] if quantity.endswith(("current", "spikes", "membrane")) else None
+                # A layer's spikes and membrane come from one loop over time, so the earlier leads.
+                stage = order + quantity.endswith("spikes")
+                where = f"{quantity}, at optimiser step {step + 1}"
+                where += "" if time is None else f", time step {time}"
+                firsts.append((step, stage, time or 0, order, where))
+        return f"first to diverge: {min(firsts)[-1]}" if firsts else None
 
     def plants(self) -> Sequence[Plant]:
         planted = {
