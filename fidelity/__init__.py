@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fidelity.cases.inputs import Input as Input
     from fidelity.commands.audit import audit as audit
     from fidelity.commands.check import check as check
     from fidelity.commands.compare import compare as compare
@@ -14,13 +15,15 @@ if TYPE_CHECKING:
     from fidelity.commands.record import record as record
     from fidelity.commands.report import report as report
     from fidelity.commands.selftest import selftest as selftest
-    from fidelity.engine.declared import Declared as Declared
-    from fidelity.engine.declared import Input as Input
-    from fidelity.engine.operation import Loss as Loss
-    from fidelity.engine.operation import Operation as Operation
-    from fidelity.engine.suite import Suite as Suite
     from fidelity.errors import CannotJudge as CannotJudge
     from fidelity.ledger.run import Run as Run
+    from fidelity.operation import Operation as Operation
+    from fidelity.suite import TIES as TIES
+    from fidelity.suite import Departure as Departure
+    from fidelity.suite import Exact as Exact
+    from fidelity.suite import Loss as Loss
+    from fidelity.suite import Oracle as Oracle
+    from fidelity.suite import Suite as Suite
 
 # Names load on first use, so that `fidelity --help` imports no numerical library.
 _HOMES = {
@@ -30,11 +33,14 @@ _HOMES = {
     "audit": "commands.audit",
     "report": "commands.report",
     "init": "commands.init",
-    "Input": "engine.declared",
-    "Declared": "engine.declared",
-    "Operation": "engine.operation",
-    "Loss": "engine.operation",
-    "Suite": "engine.suite",
+    "Input": "cases.inputs",
+    "Operation": "operation",
+    "Departure": "suite",
+    "Exact": "suite",
+    "Loss": "suite",
+    "Oracle": "suite",
+    "Suite": "suite",
+    "TIES": "suite",
     "assert_agree": "commands.properties",
     "check": "commands.check",
     "compare": "commands.compare",

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import pytest
+
+SHARED = "FIDELITY_PYTEST_FOLDER"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -17,26 +22,39 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--fidelity-ledger", metavar="DIR", help="the ledger to judge against")
 
 
+def _asked(config: pytest.Config) -> bool:
+    option = config.option
+    return bool(option.fidelity or option.fidelity_suite or option.fidelity_subject)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Make the folder in which xdist's workers, who inherit the environment, share results."""
+    if _asked(config) and not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="fidelity-")
+        os.environ[SHARED] = folder.name
+        config.add_cleanup(folder.cleanup)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> None:
     option = session.config.option
-    if not (option.fidelity or option.fidelity_suite or option.fidelity_subject):
+    if not _asked(session.config):
         return
     from fidelity.commands.check import gates_to_check
-    from fidelity.commands.gate import Choice
+    from fidelity.commands.gate import Selection
     from fidelity.errors import CannotJudge
 
     try:
         gates, _ = gates_to_check(
-            Choice(option.fidelity_suite, option.fidelity_subject, option.fidelity_ledger)
+            Selection(option.fidelity_suite, option.fidelity_subject, option.fidelity_ledger)
         )
     except CannotJudge as error:
         raise pytest.UsageError(f"fidelity: {error}") from None
     for gate in gates:
         name = gate.suite.name
-        rows = dict.fromkeys([*gate.suite.rows(gate.subjects), *gate.rows])
-        labels = [key.label(name) for key in rows] + [f"{name} / departures"] * bool(
-            gate.suite.probes
+        rows = dict.fromkeys([*gate.suite.rows(), *gate.rows])
+        labels = [key.label(name) for key in rows] + [f"{name} / departures"] * any(
+            departure.example for departure in gate.suite.departures
         )
         items += [
             RowTest.from_parent(session, name=label, nodeid=f"fidelity::{label}", gate=gate)
@@ -50,11 +68,14 @@ class RowTest(pytest.Item):
         self.gate = gate
 
     def runtest(self) -> None:
-        outcomes = _outcomes(self.config, self.gate)
-        if isinstance(outcomes, str):
-            pytest.fail(outcomes, pytrace=False)
+        from fidelity.reports import ci
+
+        run = _run(self.gate)
+        if isinstance(run, str):
+            pytest.fail(run, pytrace=False)
+        outcomes = ci.tests(run, lambda row, leader: row == self.name and _first_to_show(leader))
         if self.name not in outcomes and not self.name.endswith("/ departures"):
-            pytest.skip("this machine cannot run the row's subject")
+            pytest.skip("this machine cannot run the row")
         if text := outcomes.get(self.name):
             pytest.fail(text, pytrace=False)
 
@@ -62,23 +83,33 @@ class RowTest(pytest.Item):
         return "fidelity", None, self.name
 
 
+def _shared_file(name: str) -> Path:
+    return Path(os.environ[SHARED], hashlib.sha256(name.encode()).hexdigest()[:16])
+
+
+def _first_to_show(row: str) -> bool:
+    """Rows that one defect breaks share a failure, and only the first of them to run prints it."""
+    try:
+        _shared_file(f"shown {row}").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
 @functools.cache
-def _outcomes(config: Any, gate: Any) -> dict[str, str | None] | str:
+def _run(gate: Any) -> Any:
     """Each suite is searched once. Under xdist the first worker leaves it for the rest."""
     from filelock import FileLock
 
     from fidelity.commands.check import check_gates
     from fidelity.errors import CannotJudge
     from fidelity.ledger.run import SuiteRun
-    from fidelity.reports import ci
 
-    folder = config._tmp_path_factory.getbasetemp()
-    shared = folder.parent if hasattr(config, "workerinput") else folder
-    file = shared / f"fidelity-{hashlib.sha256(gate.suite.name.encode()).hexdigest()[:12]}.json"
+    file = _shared_file(gate.suite.name)
     with FileLock(file.with_suffix(".lock")):
         if not file.exists():
             try:
                 file.write_text(check_gates([gate])[0].model_dump_json(), encoding="utf-8")
             except CannotJudge as error:
                 return f"could not judge: {error}"
-        return ci.tests(SuiteRun.model_validate_json(file.read_bytes()))
+        return SuiteRun.model_validate_json(file.read_bytes())

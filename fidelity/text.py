@@ -40,3 +40,11 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> l
 def rounded_up(value: float) -> float:
     """To two significant digits, never downwards."""
     return float(decimal.Context(2, decimal.ROUND_CEILING).create_decimal(repr(value)))
+
+
+def told_apart(values: dict[str, float]) -> dict[str, str]:
+    """`values` with enough digits to show the largest difference between them."""
+    for digits in range(4, 17):
+        if len({f"{value:.{digits - 1}g}" for value in values.values()}) > 1:
+            break
+    return {name: f"{value:.{digits + 1}g}" for name, value in values.items()}

@@ -10,6 +10,7 @@ import typer
 import fidelity
 from fidelity.cli import options as o
 from fidelity.errors import CannotJudge
+from fidelity.suites import other_files
 from fidelity.text import printable
 
 app = typer.Typer(
@@ -24,9 +25,9 @@ FAILURES = Path("failures")
 
 
 def _run(name: str, options: dict[str, Any]) -> None:
-    from fidelity.cli.delivery import deliver
+    from fidelity.cli.output import run_command
 
-    deliver(name, dict(options))
+    run_command(name, dict(options))
 
 
 @app.command()
@@ -71,6 +72,7 @@ def record(
 
 
 @app.command()
+@o.adding(other_files.reader)
 def compare(
     file: Annotated[Path, typer.Argument(help="A case file (.npz), or a checkpoint (.pt).")],
     suite: o.Suite = None,
@@ -79,15 +81,14 @@ def compare(
     scale: o.Scale = None,
     python: o.Python = None,
     dtype: o.Dtype = None,
-    inputs: o.Inputs = None,
-    taps: o.Taps = 25,
     jobs: o.Jobs = 1,
     json: o.Json = None,
     markdown: o.Markdown = None,
     junit: o.Junit = None,
+    **further: Any,
 ) -> None:
     """Run one case file or checkpoint through every side."""
-    _run("compare", locals())
+    _run("compare", {k: v for k, v in locals().items() if k != "further"} | further)
 
 
 @app.command()
@@ -144,7 +145,7 @@ def report(
 @app.command()
 def selftest(
     suite: o.Suite = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Try one layer of each kind.")] = False,
+    quick: Annotated[bool, typer.Option("--quick", help="Try one defect of each kind.")] = False,
     seed: o.Seed = 0,
     cases: o.Cases = None,
     jobs: o.Jobs = None,

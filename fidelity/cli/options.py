@@ -1,5 +1,7 @@
 """Options, declared once so that they mean the same on every command."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +15,7 @@ def _option(flag: str, metavar: str, text: str, **limits: Any) -> Any:
 Suite = Annotated[str | None, _option("--suite", "NAME", "Only this suite, or the one in FILE.py.")]
 Subject = Annotated[
     str | None,
-    _option("--subject", "SPEC", "sparx, dcls, jax:FILE.py:FUNCTION or torch:FILE.py:FUNCTION."),
+    _option("--subject", "SPEC", "A built-in one, jax:FILE.py:FUNCTION or torch:FILE.py:FUNCTION."),
 ]
 Ledger = Annotated[
     Path | None,
@@ -32,7 +34,7 @@ Reason = Annotated[
 ]
 Dtype = Annotated[
     str | None,
-    _option("--dtype", "NAME", "float32 or float64. By default the narrowest that holds the file."),
+    _option("--dtype", "NAME", "Such as float64. By default the suite decides from the file."),
 ]
 Json = Annotated[Path | None, _option("--json", "FILE", "Also write the results as JSON.")]
 Scale = Annotated[
@@ -55,12 +57,23 @@ Domain = Annotated[
     list[str] | None,
     _option("--domain", "KEY=VALUE", "Part of the domain, such as steps=10,100. Repeatable."),
 ]
-Inputs = Annotated[
-    Path | None, _option("--inputs", "FILE", "For a checkpoint: SHD-format HDF5, or .npz with x.")
-]
-Taps = Annotated[int, Option("--taps", metavar="K", help="For a checkpoint: its kernel's length.")]
 Markdown = Annotated[Path | None, _option("--markdown", "FILE", "Also write a summary.")]
 Junit = Annotated[Path | None, _option("--junit", "FILE", "Also write JUnit XML.")]
 Scheduler = Annotated[
     str | None, _option("--scheduler", "ADDRESS", "Search on this Dask cluster, not locally.")
 ]
+
+
+def adding(source: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Give a command the keyword-only parameters of `source`, in place of its `**` parameter."""
+
+    def decorate(command: Any) -> Any:
+        *own, _ = inspect.signature(command).parameters.values()
+        more = [
+            p for p in inspect.signature(source).parameters.values() if p.kind is p.KEYWORD_ONLY
+        ]
+        command.__signature__ = inspect.Signature([*own, *more])
+        command.__annotations__ = {each.name: each.annotation for each in (*own, *more)}
+        return command
+
+    return decorate

@@ -10,23 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from fidelity import suites
-from fidelity.commands import outcome
-from fidelity.commands.gate import Choice, Gate, PathLike
-from fidelity.engine.case import Case, CaseFile
-from fidelity.engine.differences import Differences, measure, sample
-from fidelity.engine.search import Bench
-from fidelity.engine.suite import ORACLE, Domain, Suite
-from fidelity.engine.survey import Progress, prepare, quiet
-from fidelity.engine.workers import Workers
+from fidelity import atomic, suites
+from fidelity.cases import files
+from fidelity.cases.case import Case
+from fidelity.cases.domain import Domain
+from fidelity.cases.files import CaseFile
+from fidelity.commands.gate import PathLike, Selection
 from fidelity.errors import CannotJudge
 from fidelity.ledger import store
-from fidelity.ledger.claims import Audit, Claim, Examined, Rung, read_toml
+from fidelity.ledger.claims import Audit, Audited, Claim, Growth, read_toml
 from fidelity.ledger.schema import witness_name
+from fidelity.search import results
+from fidelity.search.differences import Differences, measure, sample
+from fidelity.search.run import Progress, load, quiet
+from fidelity.search.workers import Workers
+from fidelity.suite import ORACLE, Key, Suite
 from fidelity.text import count, figure, rounded_up
 
 MOST_LAYOUTS = 40
-CASES_A_RUNG = 3
+CASES_A_SIZE = 3
 
 
 def audit(
@@ -55,7 +57,7 @@ def audit(
     file = _locate(claim, ledger) if claim or not quick else None
     content = read_toml(file) if file else {}
     chosen = suites.find(suite or _named_in_file(content, "suite") or suites.DEFAULT)
-    quantities = list(chosen.quantities(chosen.built_in()[0].modes[0]).values())
+    quantities = list(chosen.oracles[chosen.inputs.modes[0]].quantities.values())
     if quick:
         content["tolerance"] = dict.fromkeys(content.get("tolerance") or quantities, quick)
     if domain:  # the file's own case need not lie in another domain
@@ -67,25 +69,26 @@ def audit(
             f"{origin}: tolerance.{unknown[0]}: unknown key; choose from {', '.join(quantities)}"
         )
     with store.naming(origin, "domain"):
-        space = chosen.domain(stated.domain)
-    subject = subject or _named_in_file(content, "subject") or chosen.built_in()[0].name
-    bench = _bench(chosen, Choice(None, subject, python=python), reference or stated.reference)
-    names = {"subject": bench.subjects[0].name, "reference": bench.subjects[0].peer or ORACLE}
+        space = chosen.domain(chosen.inputs, stated.domain)
+    subject = subject or _named_in_file(content, "subject") or chosen.subjects[0].name
+    sides = _sides(chosen, Selection(None, subject, python=python), reference or stated.reference)
+    names = {"subject": sides.subjects[0].name, "reference": sides.subjects[0].peer or ORACLE}
     stated = stated.model_copy(update=names | {"suite": chosen.name})
-    own = chosen.read(CaseFile.read(origin.parent / stated.case), None)[0] if stated.case else None
+    own = chosen.read(CaseFile.read(origin.parent / stated.case))[0] if stated.case else None
     if cases is not None and cases < 2:
         raise CannotJudge(f"an audit needs at least 2 cases, not {cases}")
 
     with Workers(jobs) as workers:
-        facts = prepare(bench, workers)
-        findings = _examine(
-            bench, stated, space, own, cases or 2000, seed, workers, Path(failures), progress
+        facts = load(sides, workers)
+        findings = _measure(
+            sides, stated, space, own, cases or 2000, seed, workers, Path(failures), progress
         )
-        departures = outcome.run_probes(chosen, bench.subjects, workers)
+        departures = results.examples(sides, workers, {subject.name for subject in chosen.subjects})
     return Audit(
         claim=stated,
         domain=str(space),
         environment=facts,
+        notes=results.notes(sides, facts),
         findings=findings,
         departures=departures,
         sentence=_sentence(stated, space, findings),
@@ -107,21 +110,25 @@ def _named_in_file(content: dict[str, Any], key: str) -> str:
     return name
 
 
-def _bench(suite: Suite, choice: Choice, reference: str) -> Bench:
-    """The subject, then its reference unless that is the oracle."""
-    subject = Gate.of(choice, suite, store.Ledger(Path(), [])).subjects[0]
-    others = {s.name: s for s in suite.built_in() if s.name != subject.name}
+def _sides(suite: Suite, selection: Selection, reference: str) -> Suite:
+    """The suite with the subject, then its reference unless that is the oracle."""
+    sides = {each.name: each for each in (suite.reference, *suite.subjects) if each.name != ORACLE}
+    chosen, _ = selection.of(replace(suite, subjects=tuple(sides.values())))
+    subject = replace(chosen.subjects[0], lifted=False)
+    others = {name.lower(): each for name, each in sides.items() if name != subject.name}
     reference = reference.lower() or next(reversed(others), ORACLE)
-    if reference == ORACLE:
-        return Bench.at_ceilings(suite, (replace(subject, peer=None),))
-    if reference not in others:
+    if reference != ORACLE and reference not in others:
         raise CannotJudge(f"reference must be {', '.join(others)} or {ORACLE}, not {reference!r}")
-    pair = replace(subject, peer=reference), replace(others[reference], peer=None)
-    return Bench.at_ceilings(suite, pair)
+    peers = [
+        replace(each, peer=None, lifted=False) for name, each in others.items() if name == reference
+    ]
+    subjects = (replace(subject, peer=next((peer.name for peer in peers), None)), *peers)
+    oracles = {mode: replace(oracle, name=ORACLE) for mode, oracle in suite.oracles.items()}
+    return replace(chosen, subjects=subjects, oracles=oracles)
 
 
-def _examine(
-    bench: Bench,
+def _measure(
+    suite: Suite,
     claim: Claim,
     domain: Domain,
     own: Case | None,
@@ -130,21 +137,20 @@ def _examine(
     workers: Workers,
     folder: Path,
     progress: Progress,
-) -> list[Examined]:
-    suite = bench.suite
+) -> list[Audited]:
     bounds = {name: (t.absolute, t.relative) for name, t in claim.tolerance.items()}
     layouts = domain.layouts(min(cases, MOST_LAYOUTS), seed)
-    if not any(key[:2] == layouts[0][:2] and key.subject == claim.subject for key in bench.limits):
-        raise CannotJudge(f"{claim.subject} is not judged in {layouts[0].dtype}")
+    if not any(key[:2] == layouts[0][:2] and key.subject == claim.subject for key in suite.rows()):
+        raise CannotJudge(f"{claim.subject} is not judged in {layouts[0].target}")
     shares = [len(part) for part in np.array_split(np.empty(cases, bool), len(layouts))]
     calls = [
-        (bench, bounds, domain, layout, share, (abs(seed), n))
+        (suite, bounds, domain, layout, share, (abs(seed), n))
         for n, (layout, share) in enumerate(zip(layouts, shares, strict=True))
     ]
     modes = list(dict.fromkeys(layout.mode for layout in layouts))
-    rungs = [layout for mode in modes for layout in domain.ladder(mode)]
+    ladder = [layout for mode in modes for layout in domain.ladder(mode)]
     calls += [
-        (bench, bounds, domain, rung, CASES_A_RUNG, (abs(seed), len(layouts))) for rung in rungs
+        (suite, bounds, domain, large, CASES_A_SIZE, (abs(seed), len(layouts))) for large in ladder
     ]
     parts = []
     for part in workers.map(sample, calls):
@@ -159,20 +165,20 @@ def _examine(
 
     findings = []
     for mode in modes:
-        on_own = _own_case(bench, bounds, own and suite.in_mode(own, mode), workers)
+        on_own = _own_case(suite, bounds, own and suite.inputs.in_mode(own, mode), workers)
         for quantity, tolerance in claim.tolerance.items():
             total, growth = totals[mode, quantity], []
-            for rung, part in zip(rungs, parts[len(layouts) :], strict=True):
-                if rung.mode == mode and part[quantity].each:
+            for large, part in zip(ladder, parts[len(layouts) :], strict=True):
+                if large.mode == mode and part[quantity].each:
                     example, middle = (
-                        domain.sample(rung, (0,)),
+                        domain.sample(large, (0,)),
                         statistics.median(part[quantity].each),
                     )
-                    size = suite.traits(example)["size"]
-                    growth.append(Rung(case=suite.describe(example), size=size, difference=middle))
+                    size = suite.inputs.traits(example)["size"]
+                    growth.append(Growth(case=domain.describe(large), size=size, difference=middle))
             breaking = [total.smallest, *(found[quantity].smallest for found in on_own.values())]
             seen = total.each + [d for found in on_own.values() for d in found[quantity].each]
-            finding = Examined(
+            finding = Audited(
                 mode=mode,
                 quantity=quantity,
                 tolerance=tolerance,
@@ -189,7 +195,9 @@ def _examine(
                 growth=growth,
                 exponent=_exponent(growth),
                 scores=total.scores,
-                explanation=_explanation(total, suite.ceiling(mode, quantity)),
+                explanation=_explanation(
+                    total, suite.ceiling(Key(mode, domain.target, "", ORACLE, quantity)), suite
+                ),
                 sentence="",
             )
             findings.append(
@@ -199,12 +207,12 @@ def _examine(
 
 
 def _own_case(
-    bench: Bench, bounds: dict[str, tuple[float, float]], case: Case | None, workers: Workers
+    suite: Suite, bounds: dict[str, tuple[float, float]], case: Case | None, workers: Workers
 ) -> dict[str, dict[str, Differences]]:
     if case is None:
         return {}
-    unjitted = replace(bench, subjects=tuple(replace(s, jit=False) for s in bench.subjects))
-    found = workers.map(measure, [(each, bounds, [case]) for each in (bench, unjitted)])
+    eager = Case(case.layout._replace(target=case.layout.target._replace(jit=False)), case.arrays)
+    found = workers.map(measure, [(suite, bounds, [each]) for each in (case, eager)])
     return dict(zip(("jitted", "not jitted"), found, strict=True))
 
 
@@ -216,7 +224,7 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
     return max(0, (middle - half) / total), min(1, (middle + half) / total)
 
 
-def _exponent(growth: list[Rung]) -> float | None:
+def _exponent(growth: list[Growth]) -> float | None:
     points = [
         (math.log(r.size), math.log(r.difference)) for r in growth if 0 < r.difference < math.inf
     ]
@@ -224,8 +232,13 @@ def _exponent(growth: list[Rung]) -> float | None:
     return statistics.linear_regression(sizes, differences).slope if len(set(sizes)) > 1 else None
 
 
-def _explanation(total: Differences, ceiling: float) -> str:
+def _explanation(total: Differences, ceiling: float, suite: Suite) -> str:
     if wrong := [name for name, score in total.scores.items() if score > ceiling]:
+        if (
+            suite.reference.name != ORACLE
+            and next(iter(suite.oracles.values())).scale == "measured"
+        ):
+            return f"not rounding: {' and '.join(wrong)} against {suite.reference.name} in float64"
         return f"not rounding: {' and '.join(wrong)} {'is' if len(wrong) == 1 else 'are'} wrong"
     return f"departure: {', '.join(sorted(total.departures))}" if total.departures else "rounding"
 
@@ -233,17 +246,16 @@ def _explanation(total: Differences, ceiling: float) -> str:
 def _save(case: Case | None, folder: Path) -> str | None:
     if case is None:
         return None
-    data = case.encode()
+    data = files.encode(case)
     file = folder / f"counterexample-{witness_name(data)[:8]}.npz"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(data)
+        atomic.write({file: data})
     except OSError as error:
         raise CannotJudge(f"cannot write {file}: {error.strerror}") from None
     return str(file)
 
 
-def _sentence(claim: Claim, domain: Domain, findings: list[Examined]) -> str:
+def _sentence(claim: Claim, domain: Domain, findings: list[Audited]) -> str:
     """What the sample supports, with every figure rounded up."""
     largest: dict[str, float] = defaultdict(float)
     for finding in findings:

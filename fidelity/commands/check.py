@@ -1,24 +1,27 @@
 """`fidelity check`: judge against the ledger, and leave it untouched."""
 
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fidelity import suites
-from fidelity.commands import outcome
-from fidelity.commands.gate import Choice, Gate, PathLike, chosen_gates
-from fidelity.engine.case import Case
-from fidelity.engine.cluster import connect
-from fidelity.engine.search import Bench, Task, perform
-from fidelity.engine.survey import Progress, prepare, quiet, smallest, survey
-from fidelity.engine.tally import Tally
-from fidelity.engine.workers import Workers
+from fidelity import atomic, suites
+from fidelity.cases import files
+from fidelity.cases.case import Case
+from fidelity.commands.gate import Gate, PathLike, Selection, selected_gates
 from fidelity.errors import CannotJudge
-from fidelity.ledger import store
-from fidelity.ledger.run import Run, SuiteRun
-from fidelity.ledger.schema import BUILT_IN
-from fidelity.subjects.subject import Subject
+from fidelity.ledger import policy, store
+from fidelity.ledger.run import Failure, Run, SuiteRun
+from fidelity.ledger.schema import BUILT_IN, witness_name
+from fidelity.search import failures as explain
+from fidelity.search import results
+from fidelity.search.cluster import connect
+from fidelity.search.plan import run_cases
+from fidelity.search.run import Progress, load, quiet, search
+from fidelity.search.tally import Tally
+from fidelity.search.workers import Workers
+from fidelity.suite import Suite
 
 
 def check(
@@ -40,16 +43,16 @@ def check(
     The smallest failing cases are saved in the folder `failures`. Raises `CannotJudge` where the
     command line would exit with 2.
     """
-    gates, notes = gates_to_check(Choice(suite, subject, ledger, scale, python))
+    gates, notes = gates_to_check(Selection(suite, subject, ledger, scale, python))
     runs = check_gates(gates, seed, cases, connect(jobs, scheduler), Path(failures), progress)
     return Run(command="check", suites=runs, notes=notes)
 
 
-def gates_to_check(choice: Choice) -> tuple[list[Gate], list[str]]:
+def gates_to_check(selection: Selection) -> tuple[list[Gate], list[str]]:
     """The gates that a check runs, and notes on what it leaves out."""
-    book = store.for_reading(choice.ledger_path)
-    gates, notes = chosen_gates(choice, book)
-    if choice.suite is None and choice.subject is None:
+    book = store.for_reading(selection.ledger_path)
+    gates, notes = selected_gates(selection, book)
+    if selection.suite is None and selection.subject is None:
         idle = [gate for gate in gates if gate.suite.name in suites.BUILT_IN and not gate.section]
         notes += [f"not run: {gate.suite.name} has no rows in {book.path}" for gate in idle]
         gates = [gate for gate in gates if gate not in idle]
@@ -88,10 +91,10 @@ def check_gates(
                 "its inputs have changed; run `fidelity record --reason TEXT`"
             )
     with workers or Workers() as pool:
-        runs = [examine(gate, pool, seed, cases, folder, progress)[0] for gate in gates]
+        runs = [run_gate(gate, pool, seed, cases, folder, progress)[0] for gate in gates]
     for gate, run in zip(gates, runs, strict=True):
         # A run of fewer subjects may cover only part of the corpus.
-        whole = gate.section and len(gate.section.rows) == len(run.results)
+        whole = gate.section and len(gate.section.rows) == len(run.results) > 0
         changed = whole and gate.section and gate.section.search.corpus != run.search.corpus
         if changed and run.verdict != "broken":
             raise CannotJudge(
@@ -101,7 +104,7 @@ def check_gates(
     return runs
 
 
-def examine(
+def run_gate(
     gate: Gate,
     workers: Workers,
     seed: int,
@@ -114,53 +117,89 @@ def examine(
 ) -> tuple[SuiteRun, Tally]:
     """One gate's search. With `ceilings`, the ledger gives its cases but not its limits."""
     started = time.monotonic()
-    reasons = list(workers.map(gate.suite.obstacle, [(subject,) for subject in gate.subjects]))
-    skipped = {s.name: why for s, why in zip(gate.subjects, reasons, strict=True) if why}
-    if len(skipped) == len(gate.subjects):
-        raise CannotJudge(next(iter(skipped.values())))
-    gate = replace(gate, subjects=tuple(s for s in gate.subjects if s.name not in skipped))
-    bench = gate.bench(ceilings=ceilings)
-    progress(gate.suite.name, 0, 1)
-    facts = prepare(bench, workers)
-    stored = [*filter(None, gate.stored.values()), *extra]
-    fresh = gate.suite.check_cases if cases is None else cases
-    tally = survey(
-        bench, workers, stored=stored, cases=fresh, seed=seed, facts=facts, progress=progress
+    suite = gate.at_ceilings if ceilings else gate.suite
+    progress(suite.name, 0, 1)
+    obstacles = workers.call(_obstacles, suite)
+    if obstacles:
+        suite = replace(suite, inputs=copy.copy(suite.inputs))
+        suite.inputs.targets = [t for t in suite.inputs.targets if t.dtype not in obstacles]
+    facts = load(suite, workers)
+    stored = [
+        case
+        for case in (*gate.stored.values(), *extra)
+        if case and case.layout.target.dtype not in obstacles
+    ]
+    fresh = suite.check_cases if cases is None else cases
+    tally = search(
+        suite, workers, stored=stored, cases=fresh, seed=seed, facts=facts, progress=progress
     )
-    departures = outcome.run_probes(gate.suite, gate.subjects, workers)
-    breaches = smallest(bench, workers, tally.failures, progress)
-    failures = [outcome.saved_failure(gate, bench, breach, folder) for breach in breaches]
-    for n, breach in enumerate(breaches):
-        (subject,) = (s for s in gate.subjects if s.name == failures[n].blamed)
-        if diagnosis := workers.call(gate.suite.diagnose, subject, breach.finding.case):
-            failures[n] = failures[n].model_copy(update={"hint": diagnosis})
+    rows = {key: row for key, row in gate.rows.items() if key.target.dtype not in obstacles}
+    run = results.suite_run(
+        suite, tally, facts, rows if gate.recorded and not ceilings else None, seed
+    )
+    examples = results.examples(suite, workers, {subject.name for subject in gate.whole.subjects})
 
-    def passes(variant: Subject) -> bool:
-        other = Bench.at_ceilings(gate.suite, (variant,))
+    calls, found = [(suite, group, True) for group in explain.groups(suite, tally)], []
+    for pair in workers.map(explain.failure, calls):
+        found.append(pair)
+        progress("shrinking", len(found), len(calls))
+    advice = _other_scale(gate, [case for _, case in found], workers, progress) if found else {}
+    run = run.model_copy(
+        update={
+            "owner": gate.owner,
+            "seconds": round(time.monotonic() - started, 1),
+            "failures": [
+                _saved(gate, each.model_copy(update=advice), case, folder) for each, case in found
+            ],
+            "notes": [
+                *run.notes,
+                *(f"not run: {dtype}: {why}" for dtype, why in obstacles.items()),
+            ],
+            "departures": examples,
+        }
+    )
+    if ceilings or gate.section is None:
+        return run, tally
+    changed = policy.changed_departures(gate.section.departures, examples)
+    return gate.against_ledger(run).model_copy(update={"changed_departures": changed}), tally
+
+
+def _obstacles(suite: Suite) -> dict[str, str]:
+    """The dtypes that this machine cannot run whatever the code, and why not."""
+    dtypes = {target.dtype for target in suite.inputs.targets}
+    obstacles = {d: why for d in dtypes for s in suite.subjects if (why := s.obstacle(d))}
+    if obstacles.keys() == dtypes:
+        raise CannotJudge(next(iter(obstacles.values())))
+    return obstacles
+
+
+def _other_scale(
+    gate: Gate, failing: list[Case], workers: Workers, progress: Progress
+) -> dict[str, str]:
+    """A hint, if a user's own subject fails on the default scale and passes on another."""
+    if gate.owner == BUILT_IN or gate.selection.scale:
+        return {}
+    for scale, (inputs, purpose) in list(gate.whole.scales.items())[1:]:
+        suite, _ = replace(gate.selection, scale=scale).of(gate.whole)
         # The failing cases go first, since a real defect fails there on any scale.
-        again = [gate.suite.in_mode(b.finding.case, m) for b in breaches for m in variant.modes]
-        tasks = [(other, Task(case.layout, stored=[case])) for case in again if case]
-        if any(part.failures for part in list(workers.map(perform, tasks))):
-            return False
-        return not survey(other, workers, cases=0, seed=seed, progress=progress).failures
+        again = filter(
+            None, (inputs.in_mode(case, mode) for case in failing for mode in inputs.modes)
+        )
+        if any(part.failures for part in [*workers.map(run_cases, [(suite, [c]) for c in again])]):
+            continue
+        if not search(suite, workers, cases=0, seed=0, progress=progress).failures:
+            return {
+                "hint": f"it passes on the {scale} scale; if it {purpose}, ask for that scale with --scale {scale}"
+            }
+    return {}
 
-    if failures and (hint := gate.suite.hint(gate.subjects[0], passes)):
-        failures = [failure.model_copy(update={"hint": hint}) for failure in failures]
-    recorded = gate.section is not None and not ceilings
-    run = outcome.suite_run(
-        gate,
-        tally,
-        seed=seed,
-        seconds=time.monotonic() - started,
-        facts=facts,
-        results=(
-            outcome.against_rows(gate, bench, tally)
-            if recorded
-            else outcome.by_limits_alone(bench, tally)
-        ),
-        failures=failures,
-        recorded=recorded,
-        notes=[*gate.suite.notes, *(f"not run: {name}: {why}" for name, why in skipped.items())],
-        departures=departures,
-    )
-    return run, tally
+
+def _saved(gate: Gate, failure: Failure, case: Case, folder: Path) -> Failure:
+    """The failure, with its case written to `folder`."""
+    data = files.encode(case, suite=gate.suite.name, subject=gate.owner)
+    file = folder / f"{witness_name(data)[:8]}.npz"
+    try:
+        atomic.write({file: data})
+    except OSError as error:
+        return failure.model_copy(update={"hint": f"could not save {file}: {error.strerror}"})
+    return failure.model_copy(update={"file": str(file), "replay": gate.selection.replay(file)})

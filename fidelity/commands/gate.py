@@ -1,27 +1,29 @@
 """A suite and its subjects, with the limits that a ledger sets for them."""
 
+import copy
 import functools
 import os
 import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fidelity import suites
-from fidelity.engine.case import Case, CaseFile
-from fidelity.engine.search import Bench
-from fidelity.engine.suite import Key, Suite
+from fidelity import environment, suites
+from fidelity.backends.subject import Source
+from fidelity.cases.case import Case
+from fidelity.cases.files import CaseFile
 from fidelity.errors import CannotJudge
 from fidelity.ledger import store
-from fidelity.ledger.schema import BUILT_IN, Row, Section
+from fidelity.ledger.run import SuiteRun
+from fidelity.ledger.schema import BUILT_IN, Section
 from fidelity.ledger.store import Ledger
-from fidelity.subjects.subject import Source, Subject
+from fidelity.suite import Suite
 from fidelity.suites import project
 
 PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     """What the user asked to have judged. A replay command repeats it."""
 
     suite: str | None = None
@@ -33,6 +35,26 @@ class Choice:
     @property
     def ledger_path(self) -> Path | None:
         return None if self.ledger is None else Path(self.ledger)
+
+    def of(self, suite: Suite) -> tuple[Suite, str]:
+        """`suite` with only the selected subjects, and who owns their rows."""
+        owner, named = BUILT_IN, {subject.name.lower(): subject for subject in suite.subjects}
+        if self.scale and ":" not in (self.subject or ""):
+            raise CannotJudge("--scale is for your own --subject; built-in ones are judged on all")
+        if self.subject is None:
+            if self.python:
+                raise CannotJudge("--python needs --subject, to say what should run there")
+            return suite, owner
+        if first := named.get(self.subject.lower()):
+            suite = replace(
+                suite, subjects=(first, *(s for s in suite.subjects if s.name == first.peer))
+            )
+        else:
+            suite = suite.with_subject(Source.parse(self.subject), self.scale)
+            owner = suite.subjects[0].name
+        first, *rest = suite.subjects
+        python = str(self.python) if self.python else None
+        return replace(suite, subjects=(replace(first, python=python), *rest)), owner
 
     def replay(self, file: Path) -> str:
         options = {"--suite": self.suite if str(self.suite).lower().endswith(".py") else None} | {
@@ -46,86 +68,84 @@ class Choice:
         return shlex.join(["fidelity", "compare", target, *words])
 
 
-@dataclass(eq=False)
 class Gate:
-    """Built by `Gate.of`."""
+    """`at_ceilings` is the `whole` suite with the selected subjects; `suite` adds the tolerances."""
 
-    choice: Choice
-    suite: Suite
-    subjects: tuple[Subject, ...]
-    owner: str
-    ledger: Ledger
-    section: Section | None = field(init=False)
-    rows: dict[Key, Row] = field(init=False)
-    """The recorded rows that these subjects answer for."""
+    def __init__(self, selection: Selection, suite: Suite, ledger: Ledger) -> None:
+        self.selection, self.whole, self.ledger = selection, suite, ledger
+        self.at_ceilings, self.owner = selection.of(suite)
+        self.section = self.section_in(ledger)
+        left_out = {s.name for s in suite.subjects} - {s.name for s in self.at_ceilings.subjects}
+        rows = self.section.rows if self.section else []
+        self.rows = {row.key: row for row in rows if not left_out & {row.subject, row.reference}}
+        """The recorded rows that these subjects answer for."""
+        tolerances = {key: row.tolerance for key, row in self.rows.items()}
+        self.suite = replace(self.at_ceilings, tolerances=tolerances)
 
-    def __post_init__(self) -> None:
-        if python := self.choice.python:
-            if not self.choice.subject:
-                raise CannotJudge("--python needs --subject, to say what should run there")
-            first, *rest = self.subjects
-            self.subjects = (replace(first, python=str(python)), *rest)
-        head = self.ledger.head if self.ledger.revisions else None
-        self.section = head.section(self.suite.name, self.owner) if head else None
-        left_out = {s.name for s in self.suite.built_in()} - {s.name for s in self.subjects}
-        self.rows = {
-            row.key: row
-            for row in (self.section.rows if self.section else [])
-            if not left_out & {row.subject, row.reference}
-        }
+    def section_in(self, ledger: Ledger) -> Section | None:
+        """What `ledger` holds for this gate, in today's terms.
 
-    @classmethod
-    def of(cls, choice: Choice, suite: Suite, ledger: Ledger) -> "Gate":
-        built_in = suite.built_in()
-        if choice.scale and ":" not in (choice.subject or ""):
-            raise CannotJudge("--scale is for your own --subject; built-in ones are judged on both")
-        if choice.subject is None:
-            return cls(choice, suite, built_in, BUILT_IN, ledger)
-        for subject in built_in:
-            if subject.name.lower() == choice.subject.lower():
-                chosen = tuple(s for s in built_in if s.name in (subject.name, subject.peer))
-                return cls(choice, suite, chosen, BUILT_IN, ledger)
-        source = Source.parse(choice.subject)
-        stranger = suite.stranger(source, (choice.scale or "element").lower())
-        return cls(choice, suite, (stranger,), stranger.name, ledger)
+        Format 1 had no measured scale, so such rows set no limits, although their cases still run.
+        """
+        section = ledger.head.section(self.whole.name, self.owner) if ledger.revisions else None
+        if section is None or all(row.scale for row in section.rows):
+            return section
+        if any(oracle.scale == "measured" for oracle in self.whole.oracles.values()):
+            return section.model_copy(update={"rows": []})
+        rows = [*filter(None, map(self.whole.upgrade or copy.copy, section.rows))]
+        return section.model_copy(update={"rows": rows})
 
-    def bench(self, *, ceilings: bool = False) -> Bench:
-        """Held to the recorded tolerances, or to the ceilings where there are none."""
-        limits = dict(Bench.at_ceilings(self.suite, self.subjects).limits)
-        for key in () if ceilings else limits.keys() & self.rows.keys():
-            limits[key] = min(limits[key], self.rows[key].tolerance)
-        return Bench(self.suite, self.subjects, limits)
+    @property
+    def recorded(self) -> bool:
+        return bool(self.section and self.section.rows)
 
     @functools.cached_property
     def stored(self) -> dict[str, Case | None]:
         """The witnesses and regression cases by name, as `saved_case` gives them."""
-        names = self.section.witnesses if self.section else []
-        return {
-            name: self.saved_case(CaseFile.read(self.ledger.witness_file(name))) for name in names
+        section = self.section and self.ledger.head.section(self.whole.name, self.owner)
+        files = {
+            name: self.ledger.witness_file(name) for name in (section.witnesses if section else ())
         }
+        return {name: self.saved_case(CaseFile.read(file)) for name, file in files.items()}
 
     def saved_case(self, file: CaseFile) -> Case | None:
         """The case in a file that the harness wrote, or None if the suite has changed since."""
         try:
-            case, _ = self.suite.read(file, None)
+            case, _ = self.suite.read(file)
         except CannotJudge:
             return None
-        case = self.suite.in_mode(case, file.labels.get("mode", case.layout.mode)) or case
-        return case if self.suite.admits(case) else None
+        if (mode := file.labels.get("mode", "")) in self.suite.oracles:
+            case = self.suite.inputs.in_mode(case, mode) or case
+        return case if self.suite.inputs.admits(case) else None
+
+    def against_ledger(self, run: SuiteRun) -> SuiteRun:
+        """`run`, with what it was held to."""
+        if self.section is None:
+            return run
+        if not self.section.rows:
+            note = (
+                "its rows were recorded on the older scale of one figure for each array, so the "
+                "ceilings were used; run `fidelity record` to record them again"
+            )
+            return run.model_copy(update={"notes": [*run.notes, note]})
+        changes = environment.differences(self.section.environment, run.environment)
+        return run.model_copy(
+            update={"revision": self.ledger.head.number, "environment_changes": changes}
+        )
 
 
-def chosen_gates(choice: Choice, ledger: Ledger) -> tuple[list[Gate], list[str]]:
+def selected_gates(selection: Selection, ledger: Ledger) -> tuple[list[Gate], list[str]]:
     """The gate of the suite that was named, or of every suite, and notes on any left out."""
-    if choice.suite or choice.subject:
-        return [Gate.of(choice, suites.find(choice.suite or suites.DEFAULT), ledger)], []
-    gates, notes = [Gate.of(choice, suite, ledger) for suite in project.declared()], []
+    if selection.suite or selection.subject:
+        return [Gate(selection, suites.find(selection.suite or suites.DEFAULT), ledger)], []
+    gates, notes = [Gate(selection, suite, ledger) for suite in project.declared()], []
     names = list(suites.BUILT_IN)
     if gates:  # a project with suites of its own runs a built-in one only if it has recorded it
         own = ledger.revisions and ledger.path != store.shipped()
         names = [name for name in names if own and ledger.head.section(name, BUILT_IN)]
     for name in names:
         try:
-            gates.append(Gate.of(choice, suites.find(name), ledger))
+            gates.append(Gate(selection, suites.find(name), ledger))
         except suites.NotInstalled as error:
             notes.append(f"not run: {error}")
     return gates, notes

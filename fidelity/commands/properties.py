@@ -1,99 +1,172 @@
 """The gate as assertions, for ordinary tests."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from hypothesis import strategies as st
-from numpy.typing import ArrayLike
 
-from fidelity import suites
-from fidelity.commands import outcome
-from fidelity.commands.gate import Choice, Gate, PathLike
-from fidelity.engine.case import Case, Layout
-from fidelity.engine.declared import Input
-from fidelity.engine.operation import Implementation, Operation
-from fidelity.engine.search import Bench, Task, perform
-from fidelity.engine.survey import leading
+from fidelity import operation, suites
+from fidelity.backends.call import UNIT, Call, is_float, leaves, map_leaves, summary
+from fidelity.backends.subject import Source, Subject
+from fidelity.cases.case import Case, Layout, Target
+from fidelity.cases.inputs import Inputs
+from fidelity.commands.gate import Gate, PathLike, Selection
 from fidelity.errors import CannotJudge
 from fidelity.ledger import store
-from fidelity.reports import wording
-from fidelity.subjects import drivers
+from fidelity.operation import Implementation
+from fidelity.reports import sentences
+from fidelity.search import failures, results
+from fidelity.search.plan import run_cases
+from fidelity.search.tally import Tally
+from fidelity.suite import Departure, Suite
+from fidelity.text import printable
 
 
 class Property:
     """A suite's strategies and a ledger's tolerances, judged in this process.
 
     ```python
-    agreement = fidelity.Property("delayed-dense")
+    agreement = fidelity.Property("softplus")
 
     @settings(deadline=None)
-    @given(agreement.cases("gaussian", "float32"))
-    def test_layers_agree(cases):
+    @given(agreement.cases("plain", "float32"))
+    def test_they_agree(cases):
         target(agreement.assert_holds(cases))
     ```
     """
 
     def __init__(
-        self, suite: str, *, subject: str | None = None, ledger: PathLike | None = None
+        self, suite: str | Suite, *, subject: str | None = None, ledger: PathLike | None = None
     ) -> None:
-        choice = Choice(suite, subject, ledger)
-        gate = Gate.of(choice, suites.find(suite), store.for_reading(choice.ledger_path))
-        self._bench = gate.bench()
+        selection = Selection(subject=subject, ledger=ledger)
+        whole = suites.find(suite) if isinstance(suite, str) else suite
+        self._suite = Gate(selection, whole, store.for_reading(selection.ledger_path)).suite
 
     def cases(self, mode: str, dtype: str, count: int = 8) -> st.SearchStrategy[list[Case]]:
         """`count` cases of one drawn shape."""
-        bench = self._bench
-        if not any(key[:2] == (mode, dtype) for key in bench.limits):
-            known = ", ".join(dict.fromkeys(f"{key.mode} {key.dtype}" for key in bench.limits))
-            raise ValueError(f"{bench.suite.name} has no rows for {mode} {dtype}; it has {known}")
-        return bench.suite.shapes().flatmap(
-            lambda shape: bench.suite.cases(
-                Layout(mode, dtype, shape), count=count, beyond=bench.beyond
-            )
-        )
+        suite, target = self._suite, self._suite.target(dtype)
+        if not any(key[:2] == (mode, target) for key in suite.rows()):
+            known = ", ".join(dict.fromkeys(f"{key.mode} {key.target}" for key in suite.rows()))
+            raise ValueError(f"{suite.name} has no rows for {mode} {dtype}; it has {known}")
+        layouts = suite.inputs.shapes().map(lambda shape: Layout(mode, target, shape))
+        return layouts.flatmap(lambda layout: suite.inputs.cases(layout, count))
 
     def assert_holds(self, cases: Sequence[Case]) -> float:
         """Raise the gate's failure text if a row breaks. Returns the highest score."""
-        return _assert_holds(self._bench, cases)
+        __tracebackhide__ = True
+        return _assert_holds(self._suite, cases).highest
 
 
-def assert_agree(subject: Implementation, reference: Implementation, *inputs: ArrayLike) -> None:
-    """Assert that two functions agree to rounding on `inputs`, in output and in every gradient.
+class Agreement(NamedTuple):
+    """How closely `assert_agree` looked. As a string, it says so in a few lines."""
 
-    Each is a pair such as `("jax", function)`. They run in float32, with the reference in float64
-    as the oracle. Integer and bool inputs, such as indices, belong inside the functions.
+    sharpness: dict[str, float]
+    """For each quantity, the smallest relative error that would have failed."""
+    unjudged: dict[str, int]
+    """For each quantity, how many elements could not be judged in the inputs' dtype."""
+    notes: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, ["holds", *self.notes]))
+
+
+def assert_agree(
+    subject: Implementation,
+    reference: Implementation,
+    *inputs: Any,
+    departures: Sequence[Departure] = (),
+) -> Agreement:
+    """Assert that two functions agree to rounding on `inputs`, in outputs and in every gradient.
+
+    Each is a pair such as `("jax", function)`. Inputs and outputs are arrays, or dicts and tuples
+    of them. They keep their dtypes, and floats are differentiated.
     """
-    arrays = {f"input {n}": np.asarray(value) for n, value in enumerate(inputs, 1)}
-    for name, array in arrays.items():
-        if array.dtype.kind != "f" or not array.size or not np.isfinite(array).all():
-            raise CannotJudge(f"{name} must hold finite floats; close over any other argument")
-    probe = drivers.wrap(reference[0], lambda *a: {"output": reference[1](*a)})
-    narrow = {name: array.astype(np.float32) for name, array in arrays.items()}
-    output = probe(drivers.Call(narrow, (), None))["output"]
-    # Each size names its own axis, so that the longest one is known to the scale.
-    suite = Operation(
-        "assert_agree",
-        subject=subject,
-        reference=reference,
-        inputs={
-            name: Input(" ".join(f"n{size}" for size in a.shape)) for name, a in arrays.items()
-        },
-        output=" ".join(map(str, output.shape)),
-        float64=False,
+    __tracebackhide__ = True
+    arguments = _as_arrays({f"input {n}": value for n, value in enumerate(inputs, 1)})
+    floats = {path: a for path, a in Call(arguments).arrays.items() if is_float(a)}
+    try:
+        outputs = Subject("", Source.of(reference)).run(Call(arguments)).values
+    except CannotJudge:
+        raise
+    except Exception as error:
+        raise CannotJudge(f"nothing to compare with: the reference: {summary(error)}") from error
+    if empty := [path for path, array in (floats | outputs).items() if not array.size]:
+        raise CannotJudge(f"{empty[0]} is empty, so there is nothing to judge")
+    dtypes = [array.dtype.name for array in (floats | outputs).values() if is_float(array)]
+    if unknown := set(dtypes) - set(UNIT):
+        raise CannotJudge(f"{min(unknown)} cannot be judged; use {', '.join(UNIT)}")
+    # Narrower arrays beside the widest are judged at their own precision.
+    target = Target(min(dtypes, key=UNIT.__getitem__, default="float32"))
+    rng = np.random.default_rng(0)
+    cotangents = {
+        p: rng.normal(size=a.shape).astype(a.dtype) for p, a in outputs.items() if is_float(a)
+    }
+    call = Call(arguments, tuple(floats) if cotangents else (), cotangents)
+    quantities = {p: p for p in outputs} | {p: f"{p} gradient" for p in call.differentiated}
+    del outputs
+    declared = Inputs({}, {}, targets=(target,))
+    suite = operation.of_two(
+        "assert_agree", subject, reference, None, declared, quantities, True, departures
     )
-    suite.describe = lambda case: "the given inputs"  # type: ignore[method-assign]
-    layout = Layout("plain", "float32", suite.bind(narrow, suite.name))
-    case = suite.assemble(
-        layout, narrow | {"cotangent": np.random.default_rng(0).normal(size=output.shape)}
+    suite = replace(suite, call=lambda case: call, notes=())
+    run = results.suite_run(
+        suite, _assert_holds(suite, [Case(Layout("plain", target, ()), call.arrays)]), {}
     )
-    _assert_holds(Bench.at_ceilings(suite, suite.built_in()), [case])
+    return Agreement(
+        sentences.sharpness(run.results),
+        {row.quantity: sum(row.unjudged.values()) for row in run.results if not row.lifted},
+        sentences.observations(run),
+    )
 
 
-def _assert_holds(bench: Bench, cases: Sequence[Case]) -> float:
-    tally = perform(bench, Task(cases[0].layout, stored=list(cases)))
-    for breach in leading(tally.failures):
-        failure = outcome.failure(bench, breach)
-        raise AssertionError(
-            "\n  ".join([f"broken  {failure.row}", *wording.failure_lines(failure)])
-        )
-    return tally.highest
+def _as_arrays(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Python's own floats have no dtype, so they take that of the arrays beside them, or float32."""
+
+    def numbers(value: Any) -> Any:
+        """A nested list of numbers is one array, not a tree."""
+        if isinstance(value, list | tuple) and all(
+            type(n) in (int, float, bool) for n in leaves(value).values()
+        ):
+            return _Untyped(value)
+        return value
+
+    def typed(path: str, leaf: Any) -> Any:
+        if hasattr(leaf, "detach"):
+            from fidelity.backends.torch_run import to_array
+
+            leaf = to_array(leaf)
+        if not hasattr(leaf, "dtype"):
+            return _Untyped(leaf) if type(leaf) is float else leaf
+        array = np.asarray(leaf)
+        if array.dtype.kind not in "biu" and not is_float(array):
+            raise CannotJudge(f"{path} must hold real numbers, not {array.dtype}")
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+    arguments = map_leaves(typed, {name: numbers(value) for name, value in arguments.items()})
+    known = [array.dtype for array in Call(arguments).arrays.values() if is_float(array)]
+
+    def filled(path: str, leaf: Any) -> Any:
+        if not isinstance(leaf, _Untyped):
+            return leaf
+        array = np.asarray(leaf.value)
+        return array.astype(known[0] if known else np.float32) if is_float(array) else array
+
+    return dict(map_leaves(filled, arguments))
+
+
+class _Untyped:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _assert_holds(suite: Suite, cases: Sequence[Case]) -> Tally:
+    __tracebackhide__ = True
+    tally = run_cases(suite, cases)
+    for group in failures.groups(suite, tally):
+        failure, _ = failures.failure(suite, group, shrinks=False)
+        lines = [f"broken  {failure.row}", *sentences.failure_lines(failure)]
+        raise AssertionError("\n  ".join(map(printable, lines)))
+    results.require_judged(tally)
+    return tally

@@ -2,17 +2,20 @@
 
 from pathlib import Path
 
-from fidelity.commands import outcome
-from fidelity.commands.check import examine
-from fidelity.commands.gate import Choice, Gate, PathLike, chosen_gates
-from fidelity.engine.case import Case, CaseFile
-from fidelity.engine.cluster import connect
-from fidelity.engine.survey import Progress, quiet, trim_witnesses
-from fidelity.engine.tally import Tally
+from fidelity.cases import files
+from fidelity.cases.case import Case
+from fidelity.cases.files import CaseFile
+from fidelity.commands.check import run_gate
+from fidelity.commands.gate import Gate, PathLike, Selection, selected_gates
 from fidelity.errors import CannotJudge
 from fidelity.ledger import append, policy, store
 from fidelity.ledger.run import Run, SuiteRun
 from fidelity.ledger.schema import BUILT_IN, Section, witness_name
+from fidelity.search import results
+from fidelity.search.cluster import connect
+from fidelity.search.failures import trim_witnesses
+from fidelity.search.run import Progress, quiet
+from fidelity.search.tally import Tally
 
 
 def record(
@@ -35,14 +38,14 @@ def record(
     Cases that `check` saved in the folder `failures` become regression cases. Loosening a limit
     without a `reason` raises `CannotJudge`.
     """
-    choice = Choice(suite, subject, ledger, scale, python)
+    selection = Selection(suite, subject, ledger, scale, python)
     if python and ":" not in (subject or ""):
         raise CannotJudge("built-in subjects are recorded in this interpreter; drop --python")
-    book = store.for_writing(choice.ledger_path)
-    chosen, skipped = chosen_gates(choice, book)
+    book = store.for_writing(selection.ledger_path)
+    chosen, skipped = selected_gates(selection, book)
     # Built-in subjects share rows, so they are recorded together.
     gates = [
-        Gate.of(Choice(suite, None, ledger), gate.suite, book) if gate.owner == BUILT_IN else gate
+        Gate(Selection(suite, None, ledger), gate.whole, book) if gate.owner == BUILT_IN else gate
         for gate in chosen
     ]
     searches = []
@@ -50,11 +53,11 @@ def record(
         for gate in gates:
             failed = _once_failed(gate, Path(failures))
             effort = gate.suite.record_cases if cases is None else cases
-            found = examine(
+            found = run_gate(
                 gate, workers, seed, effort, Path(failures), progress, ceilings=True, extra=failed
             )
             if not found[1].failures:
-                trim_witnesses(gate.bench(), workers, found[1])
+                trim_witnesses(gate.at_ceilings, workers, found[1])
             searches.append((gate, *found, failed))
     run = Run(command="record", suites=[search[1] for search in searches])
     if not run.passed:
@@ -64,15 +67,15 @@ def record(
         witnesses: dict[str, bytes] = {}
         changed, loosened, runs = [], [], []
         for gate, searched, tally, failed in searches:
-            old = latest.head.section(searched.suite, searched.owner) if latest.revisions else None
+            old = gate.section_in(latest)
             new = _section(gate, searched, tally, failed, old, witnesses)
             loosened += policy.loosenings(old, new)
             changed += [] if policy.says_the_same(old, new) else [new]
-            results = [
-                result.model_copy(update={"tolerance": row.tolerance})
+            rows = [
+                result.model_copy(update={"tolerance": row.tolerance, "sharpness": row.sharpness})
                 for result, row in zip(searched.results, new.rows, strict=True)
             ]
-            runs.append(searched.model_copy(update={"results": results}))
+            runs.append(searched.model_copy(update={"results": rows}))
         reason = (reason or "").strip()
         if loosened and not reason:
             more = f" (and {len(loosened) - 3} more)" if len(loosened) > 3 else ""
@@ -91,9 +94,9 @@ def record(
 
 def _once_failed(gate: Gate, folder: Path) -> list[Case]:
     """The cases that earlier runs of this gate saved."""
-    files = [CaseFile.read(path) for path in sorted(folder.glob("?" * 8 + ".npz"))]
+    saved = [CaseFile.read(path) for path in sorted(folder.glob("?" * 8 + ".npz"))]
     own = {"suite": gate.suite.name, "subject": gate.owner}
-    cases = (gate.saved_case(file) for file in files if own.items() <= file.labels.items())
+    cases = (gate.saved_case(file) for file in saved if own.items() <= file.labels.items())
     return [case for case in cases if case]
 
 
@@ -108,7 +111,7 @@ def _section(
     """The next section. The files that it names are added to `witnesses`."""
 
     def keep(case: Case) -> str:
-        data = case.encode(suite=run.suite)
+        data = files.encode(case, suite=run.suite)
         witnesses[witness_name(data)] = data
         return witness_name(data)
 
@@ -118,9 +121,7 @@ def _section(
     rows = []
     for result in run.results:
         found, was = tally.rows[result.key].worst, before.get(result.key)
-        measured = outcome.measurement(
-            gate.bench(ceilings=True), result.key, tally.rows[result.key]
-        )
+        measured = results.row(gate.at_ceilings, result.key, tally.rows[result.key])
         if found and measured.worst and found.score:
             worst = measured.worst.model_copy(update={"witness": keep(found.case)})
             measured = measured.model_copy(update={"worst": worst})

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fidelity import suites
 from fidelity.commands.gate import PathLike
 from fidelity.errors import CannotJudge
 from fidelity.ledger import store
 from fidelity.ledger.claims import Audit
-from fidelity.ledger.power import Power
 from fidelity.ledger.run import Run
+from fidelity.ledger.selftest import SelfTest
 from fidelity.reports.site import pages
 
 
@@ -22,7 +23,7 @@ def report(out: PathLike, runs: Sequence[PathLike] = (), *, ledger: PathLike | N
     for file in [*sorted((book.path / "results").glob("*.json")), *map(Path, runs)]:
         name = file.stem if file.stem not in saved else f"{file.stem} ({len(saved) + 1})"
         saved[name] = _read(file)
-    site = dict(pages.render(book, saved))
+    site = dict(pages.render(book, saved, suites.SITE))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         ours = {f for f in folder.glob("*.html") if pages.GENERATOR.encode() in f.read_bytes()}
@@ -43,7 +44,7 @@ def _read(file: Path) -> pages.Saved:
     if "findings" in content:
         return store.validate(file, Audit, content)
     return (
-        store.validate(file, Power, content)
+        store.validate(file, SelfTest, content)
         if "trials" in content
         else store.validate(file, Run, content)
     )

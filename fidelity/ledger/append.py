@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import os
 import re
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from fidelity import atomic
 from fidelity.errors import CannotJudge
 from fidelity.ledger import readme
 from fidelity.ledger.schema import FORMAT, Revision, Section, content_hash
@@ -82,24 +82,15 @@ def _derived(ledger: Ledger) -> dict[Path, bytes]:
 
 
 def _publish(files: dict[Path, bytes]) -> None:
-    """Write all of `files` aside, then rename them in order. Every prefix is a valid ledger."""
-    staged = {
-        file: file.with_name(f".{file.name}.partial")
-        for file, data in files.items()
-        if not file.exists() or data not in (held := file.read_bytes(), held.replace(b"\r", b""))
-    }
-    try:
-        for file, partial in staged.items():
-            file.parent.mkdir(exist_ok=True)
-            with partial.open("wb") as stream:
-                stream.write(files[file])
-                stream.flush()
-                os.fsync(stream.fileno())
-        for file, partial in staged.items():
-            partial.replace(file)
-    finally:
-        for partial in staged.values():
-            partial.unlink(missing_ok=True)
+    """Write those of `files` that have changed, in order. Every prefix is a valid ledger."""
+    atomic.write(
+        {
+            file: data
+            for file, data in files.items()
+            if not file.exists()
+            or data not in (held := file.read_bytes(), held.replace(b"\r", b""))
+        }
+    )
 
 
 def _commit(folder: Path) -> str | None:

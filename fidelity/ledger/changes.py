@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fidelity.engine import environment
+from fidelity import environment
 from fidelity.ledger.run import Run
-from fidelity.ledger.schema import Measurement, Model, Revision
+from fidelity.ledger.schema import Model, Revision, Row
 
 
 class Figures(Model):
@@ -36,7 +36,7 @@ class Diff(Model):
 
 
 class _Part(NamedTuple):
-    rows: Sequence[Measurement]
+    rows: Sequence[Row]
     environment: dict[str, str]
 
 
@@ -80,18 +80,20 @@ def _parts(side: Revision | Run) -> dict[tuple[str, str], _Part]:
     return {(s.suite, s.owner): _Part(s.rows, s.environment) for s in side.sections}
 
 
-def _figures(row: Measurement | None) -> Figures | None:
+def _figures(row: Row | None) -> Figures | None:
     if row is None:
         return None
     return Figures(worst=row.score, tolerance=row.tolerance, typical=row.typical)
 
 
 def _compare(
-    old: Measurement | None, new: Measurement | None, searched_alike: bool
+    old: Row | None, new: Row | None, searched_alike: bool
 ) -> tuple[str, tuple[int, float]]:
     """What changed, and a rank that is highest for the worst news."""
     if old is None or new is None:
         return ("added", (0, 1)) if old is None else ("removed", (3, 1))
+    if old.scale != new.scale and "measured" in (old.scale, new.scale):
+        return "on another scale", (0, 1)
     was, now = (row.score or 0 for row in (old, new))
     ratios = {
         "typical error": _ratio(old.typical, new.typical),

@@ -4,28 +4,12 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, computed_field, field_validator, model_validator
+from pydantic import Field, computed_field, field_validator, model_validator
 
 from fidelity.errors import CannotJudge
-from fidelity.ledger.schema import Departure, Model
+from fidelity.ledger.schema import Example, Model
 from fidelity.text import figure
 
-
-def listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _span(value: Any) -> tuple[Any, Any]:
-    ends = listed(value)
-    if len(ends) not in (1, 2):
-        raise ValueError("give one size, or [lowest, highest]")
-    if float(ends[0]) > float(ends[-1]):
-        raise ValueError(f"{value} is empty, since its lowest size is above its highest")
-    return ends[0], ends[-1]
-
-
-Size = Annotated[int, Field(ge=1, le=10**9)]
-Span = Annotated[tuple[Size, Size], BeforeValidator(_span)]
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -50,7 +34,7 @@ class Tolerance(Model):
 class Claim(Model):
     title: str = ""
     source: str = ""
-    suite: str = "delayed-dense"
+    suite: str = ""
     subject: str = ""
     reference: str = ""
     case: str | None = None
@@ -89,7 +73,7 @@ def read_toml(file: Path) -> dict[str, Any]:
         raise CannotJudge(f"{file} is not TOML in UTF-8: {error}") from None
 
 
-class Rung(Model):
+class Growth(Model):
     """The difference at one size."""
 
     case: str
@@ -97,7 +81,7 @@ class Rung(Model):
     difference: float
 
 
-class Examined(Model):
+class Audited(Model):
     """One quantity of a claim, in one mode."""
 
     mode: str
@@ -112,7 +96,7 @@ class Examined(Model):
     """Wilson's 95% interval for the share of cases that break it."""
     largest: float
     counterexample: str | None
-    growth: list[Rung]
+    growth: list[Growth]
     exponent: float | None
     """The difference grows as size to this power."""
     scores: dict[str, float]
@@ -130,13 +114,14 @@ class Audit(Model):
 
     model_config = Model.model_config | {"extra": "ignore"}
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     command: Literal["audit"] = "audit"
     claim: Claim
     domain: str
     environment: dict[str, str]
-    findings: list[Examined]
-    departures: list[Departure]
+    notes: list[str] = []
+    findings: list[Audited]
+    departures: list[Example]
     sentence: str
 
     @computed_field  # type: ignore[prop-decorator]

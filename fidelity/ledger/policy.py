@@ -3,10 +3,10 @@
 import math
 from typing import Literal
 
-from fidelity.engine import environment
-from fidelity.engine.suite import ORACLE
-from fidelity.ledger.schema import Departure, Measurement, Row, Section
-from fidelity.text import figure
+from fidelity import environment
+from fidelity.ledger.schema import Example, Row, Section
+from fidelity.suite import ORACLE
+from fidelity.text import figure, rounded_up
 
 Verdict = Literal["identical", "within", "improved", "drifted", "broken", "missing", "unrecorded"]
 FAILING: tuple[Verdict, ...] = ("drifted", "unrecorded", "missing", "broken")
@@ -22,7 +22,7 @@ ENOUGH_CASES = 1000
 """A shallower search of a row says too little about its worst case to tighten its tolerance."""
 
 
-def verdict(measured: Measurement, row: Row | None) -> Verdict:
+def verdict(measured: Row, row: Row | None) -> Verdict:
     """`row` is None for a subject that is judged by the ceilings alone."""
     if (measured.score or 0) > measured.tolerance:
         return "broken"
@@ -36,7 +36,7 @@ def verdict(measured: Measurement, row: Row | None) -> Verdict:
     return "identical" if measured.bits == row.bits else "within"
 
 
-def next_row(measured: Measurement, old: Row | None) -> Row:
+def next_row(measured: Row, old: Row | None) -> Row:
     """Limits follow a measurement down. They rise only where the measurement has passed them."""
     score = measured.score or 0
     tolerance = measured.ceiling
@@ -46,7 +46,7 @@ def next_row(measured: Measurement, old: Row | None) -> Row:
     # Two subjects may share their roundings on one machine and not on the next, so only the error
     # against the oracle can drift.
     limit = None
-    if measured.typical and measured.reference == ORACLE:
+    if measured.typical and (measured.reference == ORACLE or measured.scale == "measured"):
         limit = rounded(measured.typical * DRIFT)
     worst = measured.worst
     if old:
@@ -57,8 +57,12 @@ def next_row(measured: Measurement, old: Row | None) -> Row:
             limit = min(limit, old.typical_limit)
         if old.worst and old.worst.score == score:
             worst = old.worst
-    changes = {"tolerance": tolerance, "typical_limit": limit, "worst": worst}
-    return Row.model_validate(dict(measured) | changes)
+    changes: dict[str, object] = {"tolerance": tolerance, "typical_limit": limit, "worst": worst}
+    if measured.sharpness:
+        changes["sharpness"] = rounded_up(
+            measured.sharpness * (tolerance + score) / (measured.tolerance + score)
+        )
+    return measured.model_copy(update=changes)
 
 
 def loosenings(old: Section | None, new: Section) -> list[str]:
@@ -83,7 +87,7 @@ def loosenings(old: Section | None, new: Section) -> list[str]:
     return found + changed_departures(old.departures if old else [], kept)
 
 
-def changed_departures(recorded: list[Departure], found: list[Departure]) -> list[str]:
+def changed_departures(recorded: list[Example], found: list[Example]) -> list[str]:
     """One sentence for each departure that has appeared, changed or gone."""
     before, after = ({each.name: each for each in side} for side in (recorded, found))
     lines = [f"departure {name!r} is no longer run" for name in before if name not in after]
@@ -106,7 +110,7 @@ def says_the_same(old: Section | None, new: Section) -> bool:
 
     def essence(section: Section) -> object:
         rows = [
-            (row.key, row.ceiling, row.tolerance, row.worst, row.typical, row.bits)
+            (row.key, row.scale, row.ceiling, row.tolerance, row.worst, row.typical, row.bits)
             for row in section.rows
         ]
         return section.search.corpus, section.regressions, section.departures, section.notes, rows

@@ -1,6 +1,6 @@
 """The ledger's own README.md, generated from its revisions."""
 
-from fidelity.ledger.schema import Departure, Section
+from fidelity.ledger.schema import Example, Section
 from fidelity.ledger.store import Ledger
 from fidelity.text import figure, markdown, markdown_table
 
@@ -13,7 +13,8 @@ def render(ledger: Ledger) -> str:
         "",
         "A score is an error in units of one rounding. `fidelity check` fails when a row scores",
         "above its tolerance, or when its typical error passes its limit. No tolerance may pass",
-        "its ceiling. Each witness is a file in `cases/` that `fidelity compare` replays.",
+        "its ceiling. A row's sharpness is the smallest relative error that would break it. Each",
+        "witness is a file in `cases/` that `fidelity compare` replays.",
     ]
     for section in ledger.head.sections:
         lines += ["", *_section(section)]
@@ -29,11 +30,11 @@ def render(ledger: Ledger) -> str:
 def _section(section: Section) -> list[str]:
     search = section.search
     environment = ", ".join(f"{name} {value}" for name, value in section.environment.items())
-    header = ("mode", "dtype", "compared", "quantity", "worst", "tolerance", "ceiling")
+    header = ("mode", "target", "compared", "quantity", "worst", "tolerance", "ceiling")
     rows = [
         (
             row.mode,
-            row.dtype,
+            row.key.target,
             f"{row.subject} vs {row.reference}",
             row.quantity,
             figure(row.score),
@@ -41,6 +42,7 @@ def _section(section: Section) -> list[str]:
             figure(row.ceiling),
             figure(row.typical),
             figure(row.typical_limit),
+            figure(row.sharpness),
             (row.worst and row.worst.witness) or "-",
         )
         for row in section.rows
@@ -54,7 +56,7 @@ def _section(section: Section) -> list[str]:
         *(line for note in section.notes for line in (f"Note: {markdown(note)}.", "")),
         f"Environment: {markdown(environment)}.",
         "",
-        *markdown_table((*header, "typical", "typical limit", "witness"), rows),
+        *markdown_table((*header, "typical", "typical limit", "sharpness", "witness"), rows),
         *(
             ["", *markdown_table(*departure_table(section.departures))]
             if section.departures
@@ -63,8 +65,8 @@ def _section(section: Section) -> list[str]:
     ]
 
 
-def departure_table(departures: list[Departure]) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
-    def gave(departure: Departure, side: str) -> str:
+def departure_table(departures: list[Example]) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    def gave(departure: Example, side: str) -> str:
         value = departure.values[side]
         return value if value == departure.right else f"{value} ({departure.kind_for(side)})"
 

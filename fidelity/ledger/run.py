@@ -5,25 +5,31 @@ from typing import Literal
 from pydantic import computed_field
 
 from fidelity.ledger.policy import FAILING, SEVERITY, Verdict
-from fidelity.ledger.schema import Departure, Measurement, Model, Search, Worst
+from fidelity.ledger.schema import Example, Model, Row, Search, Worst
 
 
-class Result(Measurement):
-    """A measurement with its verdict."""
+class Result(Row):
+    """A row with its verdict."""
 
     verdict: Verdict
     recorded_typical: float | None = None
 
 
 class Failure(Model):
-    """The smallest case that breaks a row, and who is at fault."""
+    """How badly a row broke, why, and on what smallest case."""
 
     row: str
-    blamed: str
+    blamed: str | None
+    """The side at fault, where that is known."""
     tolerance: float
+    worst: Worst | None = None
+    """The highest score. Format 1 has only `found`."""
     found: Worst
+    """The smallest case."""
+    cause: list[str] = []
+    """What is wrong, for a measured scale."""
     scores: dict[str, float]
-    """Each subject's score against the oracle on this case."""
+    """Each subject's score against the oracle on the worst case."""
     wrong: list[str]
     """The subjects whose score is over their own tolerance."""
     reference: str
@@ -50,7 +56,7 @@ class SuiteRun(Model):
     results: list[Result]
     failures: list[Failure]
     notes: list[str] = []
-    departures: list[Departure] = []
+    departures: list[Example] = []
     changed_departures: list[str] = []
     """One sentence for each that is not as recorded."""
 
@@ -64,7 +70,7 @@ class Run(Model):
 
     model_config = Model.model_config | {"extra": "ignore"}
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     command: str
     suites: list[SuiteRun] = []
     notes: list[str] = []

@@ -1,4 +1,4 @@
-"""Format 1 of a revision."""
+"""A revision. Format 2 only adds fields to format 1, and their defaults are what format 1 meant."""
 
 import hashlib
 import json
@@ -6,9 +6,10 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fidelity.engine.suite import Key
+from fidelity.cases.case import Target
+from fidelity.suite import Key
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 
 Witness = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 """The start of a case file's SHA-256, which is also its name under `cases/`."""
@@ -31,30 +32,43 @@ class Worst(Model):
     index: list[int]
     """The element with that score."""
     values: dict[str, float]
-    """Each subject's value at that element, and the exact one."""
+    """Each subject's value at that element, and the oracle's."""
     witness: Witness | None = None
 
 
-class Measurement(Model):
-    """What a search found for one row."""
+class Row(Model):
+    """What a search found for one row, with the limits that later runs are held to."""
 
     mode: str
     dtype: str
+    device: str = "cpu"
+    precision: str = "highest"
+    jit: bool = True
+    lifted: bool = False
+    """Whether the program for `dtype` was run in float64, to see if it is the same function."""
     subject: str
     reference: str
     quantity: str
+    scale: Literal["written", "measured"] | None = None
+    """Whether the scale was written by hand or measured. Format 1 does not say."""
     ceiling: float
     """From error analysis. No tolerance may pass it."""
     tolerance: float
     """The highest score that passes."""
     worst: Worst | None
     typical: float | None
-    """The geometric mean, over the corpus's ordinary cases, of the root mean square score."""
+    """The geometric mean, over the corpus's everyday cases, of the root mean square score."""
+    typical_limit: float | None = None
+    """The highest typical error that is not drift."""
+    sharpness: float | None = None
+    """The smallest relative error in the whole quantity that would have broken the row."""
     bits: str
     """A digest of the values that the subjects gave on the corpus."""
     cases: int
     departures: dict[str, int]
     """How many of those cases landed on each departure."""
+    unjudged: dict[str, int] = {}
+    """How many elements could not be judged, by reason."""
     histogram: dict[str, int] = {}
     """How many cases scored from 2^key to twice that. Key -10 also holds all below it."""
     profiles: dict[str, dict[str, float]] = {}
@@ -66,14 +80,8 @@ class Measurement(Model):
 
     @property
     def key(self) -> Key:
-        return Key(self.mode, self.dtype, self.subject, self.reference, self.quantity)
-
-
-class Row(Measurement):
-    """A measurement with the limits that later runs are held to."""
-
-    typical_limit: float | None
-    """The highest typical error that is not drift."""
+        target = Target(self.dtype, self.device, self.precision, self.jit, self.lifted)
+        return Key(self.mode, target, self.subject, self.reference, self.quantity)
 
 
 class Search(Model):
@@ -86,8 +94,8 @@ class Search(Model):
     """A digest of the frozen corpus. Typical errors compare only on the same corpus."""
 
 
-class Departure(Model):
-    """A known difference, as it came out when its minimal case was run."""
+class Example(Model):
+    """How a departure's minimal case came out."""
 
     name: str
     kind: str
@@ -113,7 +121,7 @@ class Section(Model):
     rows: list[Row]
     regressions: list[Witness]
     """Cases that once failed. Every later run replays them."""
-    departures: list[Departure] = []
+    departures: list[Example] = []
     notes: list[str] = []
 
     @property
@@ -125,7 +133,7 @@ class Section(Model):
 class Revision(Model):
     """One immutable step of a ledger. Its file holds the sections that changed."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     number: Annotated[int, Field(ge=1)]
     parent: str | None
     """The previous revision's hash."""

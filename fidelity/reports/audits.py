@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fidelity.ledger.claims import Audit, Examined
+from fidelity.ledger.claims import Audit, Audited
 from fidelity.text import count, figure
 
 Table = tuple[str, Sequence[str], Sequence[Sequence[str]]]
@@ -18,18 +18,18 @@ def headline(audit: Audit) -> str:
 
 
 def preamble(audit: Audit) -> list[str]:
-    claim, facts = audit.claim, audit.environment
-    loaded = ", ".join(f"{n} {facts[n]}" for n in ("python", "jax", "torch", "DCLS") if n in facts)
+    claim = audit.claim
+    loaded = ", ".join(f"{name} {value}" for name, value in audit.environment.items())
     return [
         f"claim: {claim.title or f'{claim.subject} matches {claim.reference}'}",
         *([f"source: {claim.source}"] if claim.source else []),
         f"domain: {audit.domain}",
         f"ran {claim.subject} against {claim.reference} with {loaded}",
-        *([f"the sparx that ran is {facts['sparx']}"] if "sparx" in facts else []),
+        *audit.notes,
     ]
 
 
-def _share(found: Examined) -> str:
+def _share(found: Audited) -> str:
     low, high = (f"{100 * end:.1f}" for end in found.interval)
     if not found.broken:
         return f"not refuted in {count(found.cases, 'case')} (under {high}%)"
@@ -77,15 +77,14 @@ def tables(audit: Audit) -> list[Table]:
             ],
         ),
     ]
-    if rungs := max((f.growth for f in findings), key=len):
-        largest = rungs[-1].case.partition(", sigma")[0]
+    if sizes := max((f.growth for f in findings), key=len):
         result.append(
             (
-                f"Growth with size, up to {largest}",
+                f"Growth with size, up to {sizes[-1].case}",
                 (
                     "mode",
                     "quantity",
-                    *(f"size {figure(rung.size)}" for rung in rungs),
+                    *(f"size {figure(step.size)}" for step in sizes),
                     "power of size",
                 ),
                 [
@@ -96,7 +95,7 @@ def tables(audit: Audit) -> list[Table]:
                         figure(f.exponent),
                     )
                     for f in findings
-                    if len(f.growth) == len(rungs)
+                    if len(f.growth) == len(sizes)
                 ],
             )
         )

@@ -1,12 +1,13 @@
 """A run for a CI system: a Markdown summary, and JUnit XML."""
 
 import re
+from collections.abc import Callable
 from xml.etree import ElementTree
 
 from fidelity.ledger.claims import Audit
 from fidelity.ledger.policy import FAILING, SEVERITY
-from fidelity.ledger.run import Run, SuiteRun
-from fidelity.reports import audits, wording
+from fidelity.ledger.run import Result, Run, SuiteRun
+from fidelity.reports import audits, sentences
 from fidelity.text import count, markdown, markdown_table, printable
 
 MOST_ROWS = 40
@@ -20,47 +21,63 @@ def summary(run: Run | Audit) -> str:
             titles = [name.replace("\n", " ") for name in header]
             lines += ["", f"### {markdown(title)}", "", *markdown_table(titles, rows)]
     else:
-        lines = [f"## fidelity {run.command} {markdown(wording.headline(run))}"]
+        lines = [f"## fidelity {run.command} {markdown(sentences.headline(run))}"]
         lines += [line for suite in run.suites for line in _suite(suite)]
         lines += [line for note in run.notes for line in ("", markdown(note))]
     return "\n".join(lines) + "\n"
 
 
 def _suite(run: SuiteRun) -> list[str]:
-    lines = ["", f"**{run.verdict}**: {markdown(wording.scope(run))}"]
+    lines = ["", f"**{run.verdict}**: {markdown(sentences.scope(run))}"]
     moved = [result for result in run.results if result.verdict not in ("identical", "within")]
     moved.sort(
         key=lambda r: (SEVERITY.index(r.verdict), (r.score or 0) / r.tolerance), reverse=True
     )
     if moved:
-        rows = [(r.verdict, r.key.label(run.suite), wording.result_line(r)) for r in moved]
+        rows = [(r.verdict, r.key.label(run.suite), sentences.result_line(r)) for r in moved]
         lines += ["", *markdown_table(("verdict", "row", "change"), rows[:MOST_ROWS])]
         lines += ["", f"And {count(len(rows) - MOST_ROWS, 'more row')}."] * (len(rows) > MOST_ROWS)
     if run.verdict != "identical":
-        notes = [*run.changed_departures, *wording.observations(run)]
+        notes = [*run.changed_departures, *sentences.observations(run)]
         lines += ["", *(f"- {markdown(note)}" for note in notes)]
     for failure in run.failures:
-        text = "\n".join(map(printable, wording.failure_lines(failure)))
+        text = "\n".join(map(printable, sentences.failure_lines(failure)))
         fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
         lines += ["", f"### {markdown(failure.row)}", "", fence, text, fence]
     return lines
 
 
-def tests(run: SuiteRun) -> dict[str, str | None]:
-    """Each row's name with its failure text, or None if it holds. Departures count as one more."""
-    found: dict[str, str | None] = {}
-    for result in run.results:
-        label = result.key.label(run.suite)
-        lines = [f"{result.verdict}  {label}", wording.result_line(result)]
-        for failure in run.failures:
-            if label in (failure.row, *failure.also):
-                lines += [f"as in {failure.row}"] * (label != failure.row)
-                lines += wording.failure_lines(failure)
-        lines += [wording.likely_cause(run)] * bool(run.revision)
-        found[label] = "\n  ".join(map(printable, lines)) if result.verdict in FAILING else None
+def tests(
+    run: SuiteRun, in_full: Callable[[str, str], bool] = lambda row, leader: True
+) -> dict[str, str | None]:
+    """Each row's name with its failure text, or None if it holds. Departures count as one more.
+
+    `in_full` says whether a row is to spell out the failure that it shares with a leading row.
+    """
+    found = {
+        result.key.label(run.suite): _text(run, result, in_full)
+        if result.verdict in FAILING
+        else None
+        for result in run.results
+    }
     if run.changed_departures:
         found[f"{run.suite} / departures"] = "\n".join(map(printable, run.changed_departures))
     return found
+
+
+def _text(run: SuiteRun, result: Result, in_full: Callable[[str, str], bool]) -> str:
+    label = result.key.label(run.suite)
+    lines = [f"{result.verdict}  {label}", sentences.result_line(result)]
+    for failure in run.failures:
+        if label in (failure.row, *failure.also):
+            if not in_full(label, failure.row):
+                return printable(
+                    f"{lines[0]}: {lines[1]}; one of the rows of the failure in {failure.row}"
+                )
+            lines += [f"as in {failure.row}"] * (label != failure.row)
+            lines += sentences.failure_lines(failure)
+    lines += [sentences.likely_cause(run)] * bool(run.revision)
+    return "\n  ".join(map(printable, lines))
 
 
 def junit(run: Run | Audit) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -10,13 +10,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from fidelity.engine import survey
 from fidelity.ledger.changes import Diff
 from fidelity.ledger.claims import Audit
 from fidelity.ledger.policy import FAILING
-from fidelity.ledger.power import Power
 from fidelity.ledger.run import Result, Run, SuiteRun, worst_verdict
-from fidelity.reports import audits, wording
+from fidelity.ledger.selftest import SelfTest
+from fidelity.reports import audits, sentences
 from fidelity.text import count, figure, printable
 
 MOST_LISTED = 8
@@ -47,7 +46,7 @@ def table(
 
 
 @contextmanager
-def progress_bar() -> Iterator[survey.Progress]:
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on standard error, if that is a terminal."""
     console = Console(stderr=True)
     columns = (
@@ -73,20 +72,20 @@ def show(result: object) -> None:
 @show.register
 def _show_run(run: Run) -> None:
     for suite in run.suites:
-        say(wording.scope(suite), "bold")
+        say(sentences.scope(suite), "bold")
         (_show_case if run.command == "compare" else _show_search)(suite.results)
-        for line in wording.observations(suite):
+        for line in sentences.observations(suite):
             say(line)
         _show_failures(suite)
         say()
     for note in run.notes:
         say(note)
-    say(wording.headline(run), "bold green" if run.passed else "bold red")
+    say(sentences.headline(run), "bold green" if run.passed else "bold red")
 
 
 def _show_search(results: list[Result]) -> None:
     """One line for each comparison, with a column for each quantity."""
-    groups: dict[tuple[str, ...], list[Result]] = {}
+    groups: dict[tuple[object, ...], list[Result]] = {}
     for result in results:
         groups.setdefault(result.key[:4], []).append(result)
     for quantities, alike in itertools.groupby(
@@ -102,23 +101,23 @@ def _show_search(results: list[Result]) -> None:
         rows = [
             (
                 group[0].mode,
-                group[0].dtype,
+                str(group[0].key.target),
                 f"{group[0].subject} vs {group[0].reference}",
                 *(f"{figure(r.score)}/{figure(r.tolerance)}" for r in group),
                 worst_verdict(group),
             )
             for group in alike
         ]
-        header = ("mode", "dtype", "worst/tolerance", *titles, "verdict")
+        header = ("mode", "target", "worst/tolerance", *titles, "verdict")
         table(header, rows, range(3, 3 + len(titles)))
 
 
 def _show_case(results: list[Result]) -> None:
-    header = ("mode", "dtype", "compared", "quantity", "score", "limit", "absolute", "verdict")
+    header = ("mode", "target", "compared", "quantity", "score", "limit", "absolute", "verdict")
     rows = [
         (
             result.mode,
-            result.dtype,
+            str(result.key.target),
             f"{result.subject} vs {result.reference}",
             result.quantity,
             figure(result.score),
@@ -135,7 +134,7 @@ def _show_failures(run: SuiteRun) -> None:
     for failure in run.failures:
         say()
         say(f"broken  {failure.row}", "bold red")
-        for line in wording.failure_lines(failure):
+        for line in sentences.failure_lines(failure):
             say(f"  {line}")
     for line in run.changed_departures:
         say(line, "bold red")
@@ -145,7 +144,7 @@ def _show_failures(run: SuiteRun) -> None:
         say()
     for result in others[:MOST_LISTED]:
         say(f"{result.verdict}  {result.key.label(run.suite)}", "bold red")
-        say(f"  {wording.result_line(result)}")
+        say(f"  {sentences.result_line(result)}")
     if len(others) > MOST_LISTED:
         say(f"and {count(len(others) - MOST_LISTED, 'more row')}; --json lists every row")
 
@@ -172,11 +171,11 @@ def _show_diff(diff: Diff) -> None:
 
 
 @show.register
-def _show_power(power: Power) -> None:
-    for header, rows in wording.power_tables(power):
+def _show_selftest(test: SelfTest) -> None:
+    for header, rows in sentences.selftest_tables(test):
         table(header, rows)
         say()
-    say(wording.power_headline(power), "bold green" if power.passed else "bold red")
+    say(sentences.selftest_headline(test), "bold green" if test.passed else "bold red")
 
 
 @show.register

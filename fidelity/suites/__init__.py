@@ -1,22 +1,31 @@
 """The suites that ship with the harness, imported only when they are asked for."""
 
+from __future__ import annotations
+
 import importlib.util
 import pkgutil
 import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fidelity.engine.suite import Suite
 from fidelity.errors import CannotJudge
-from fidelity.suites import project
+
+if TYPE_CHECKING:
+    from fidelity.suite import Suite
 
 BUILT_IN = {
-    "delayed-dense": "fidelity.suites.delayed_dense.suite:DelayedDenseSuite",
-    "delayed-dense-extended": "fidelity.suites.delayed_dense.extended:ExtendedSuite",
-    "neurons": "fidelity.suites.neurons.suite:NeuronSuite",
-    "snn-delays": "fidelity.suites.snn_delays.suite:NetworkSuite",
-    "explorer": "fidelity.suites.explorer.suite:ExplorerSuite",
+    "delayed-dense": "delayed_dense.suite",
+    "delayed-dense-extended": "delayed_dense.extended",
+    "neurons": "neurons.suite",
+    "snn-delays": "snn_delays.suite",
+    "explorer": "explorer.suite",
 }
 DEFAULT = "delayed-dense"
+SITE = {
+    "delayed-dense": Path(__file__).parent / "delayed_dense" / "site",
+    "explorer": Path(__file__).parent / "explorer" / "site",
+}
+"""What a suite adds to the site of a ledger that records it."""
 
 
 class NotInstalled(CannotJudge):
@@ -25,6 +34,8 @@ class NotInstalled(CannotJudge):
 
 def find(name: str) -> Suite:
     """A built-in suite, one of the project's, or the one in a Python file."""
+    from fidelity.suites import project
+
     if name.lower().endswith(".py"):
         first, *more = project.in_file(Path(name))
         if more:
@@ -38,15 +49,16 @@ def find(name: str) -> Suite:
             known = ", ".join([*own, *BUILT_IN])
             raise CannotJudge(f"there is no suite {name!r}; give its FILE.py, or one of {known}")
         return own[name.lower()]
-    suite = pkgutil.resolve_name(BUILT_IN[name.lower()])()
-    for needs, locate in (
-        (suite.requires, importlib.util.find_spec),
-        (suite.programs, shutil.which),
-    ):
-        for need, remedy in needs.items():
-            if locate(need) is None:
-                raise NotInstalled(f"the suite {suite.name} needs {need}: {remedy}")
-    return suite
+    require(name := name.lower())
+    return pkgutil.resolve_name(f"fidelity.suites.{BUILT_IN[name]}:SUITE")
+
+
+def require(name: str) -> None:
+    if name in ("neurons", "snn-delays") and not importlib.util.find_spec("spikingjelly"):
+        remedy = "pip install --no-deps spikingjelly==2.0.0 loguru"
+        raise NotInstalled(f"the suite {name} needs spikingjelly: {remedy}")
+    if name == "explorer" and not shutil.which("node"):
+        raise NotInstalled(f"the suite {name} needs node: install Node.js")
 
 
 def named_by_data(name: str) -> str:

@@ -5,10 +5,10 @@ import sys
 import tomllib
 from pathlib import Path
 
-from fidelity.engine.suite import Suite
+from fidelity.backends.call import summary
 from fidelity.errors import CannotJudge
 from fidelity.ledger.store import project_root
-from fidelity.subjects.drivers import summary
+from fidelity.suite import Suite
 
 
 def in_file(file: Path) -> list[Suite]:

@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from fidelity.engine.suite import ORACLE
-from fidelity.ledger.schema import Measurement, Revision
+from fidelity.ledger.schema import Revision, Row
 from fidelity.text import figure
 
 LEFT, RIGHT, TOP, BOTTOM = 46, 368, 10, 180
@@ -64,9 +63,9 @@ def chart(
     return [Chart(*labels, x.ticks(), y.ticks(), placed)]
 
 
-def of_rows(rows: Sequence[Measurement]) -> list[Chart]:
-    """Each subject against the oracle, in the suite's first mode and dtype."""
-    chosen = [r for r in rows if r.reference == ORACLE and r.key[:2] == rows[0].key[:2]]
+def of_rows(rows: Sequence[Row]) -> list[Chart]:
+    """Each subject against the oracle, in the suite's first mode and target."""
+    chosen = [r for r in rows if r.reference == rows[0].reference and r.key[:2] == rows[0].key[:2]]
     counts: dict[str, Counter[float]] = defaultdict(Counter)
     worst: dict[str, dict[str, dict[float, float]]] = defaultdict(lambda: defaultdict(dict))
     for row in chosen:
@@ -78,7 +77,7 @@ def of_rows(rows: Sequence[Measurement]) -> list[Chart]:
             for octave, score in profile.items():
                 place = 2 ** (int(octave) + 0.5)
                 line[place] = max(score, line.get(place, 0))
-    scope = " ".join(rows[0].key[:2])
+    scope = f"{rows[0].mode} {rows[0].key.target}"
     spread = {name: sorted(counter.items()) for name, counter in counts.items()}
     charts = chart(
         (f"Scores, {scope}", "roundings from the oracle", "results"),

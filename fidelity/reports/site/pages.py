@@ -11,33 +11,47 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from fidelity.engine import environment
-from fidelity.engine.case import CaseFile
-from fidelity.engine.suite import ORACLE
+from fidelity import environment
+from fidelity.cases.files import CaseFile
 from fidelity.ledger import policy
 from fidelity.ledger.claims import Audit
-from fidelity.ledger.power import Power
 from fidelity.ledger.readme import departure_table
 from fidelity.ledger.run import Run
 from fidelity.ledger.schema import BUILT_IN, Revision, Row, Section
+from fidelity.ledger.selftest import SelfTest
 from fidelity.ledger.store import Ledger
-from fidelity.reports import audits, wording
+from fidelity.reports import audits, sentences
 from fidelity.reports.site import charts
+from fidelity.suite import ORACLE
 from fidelity.text import count, figure, printable
 
 STATIC = Path(__file__).parent / "static"
 GENERATOR = '<meta name="generator" content="sparx-fidelity">'
 REVISIONS_A_PAGE = 50
 
-Saved = Run | Audit | Power
+Saved = Run | Audit | SelfTest
 Page = tuple[str, str, dict[str, Any]]
 """A file's name, its template, and the template's variables."""
 
 
-def render(ledger: Ledger, saved: Mapping[str, Saved]) -> Iterator[tuple[str, str]]:
-    """Each file's name and text."""
+def render(
+    ledger: Ledger, saved: Mapping[str, Saved], folders: Mapping[str, Path]
+) -> Iterator[tuple[str, str]]:
+    """Each file's name and text.
+
+    `folders` are the suites' own parts of the site, by suite. Each `.html` template there is a page,
+    and `departures.txt` introduces the suite's departures.
+    """
+    folders = {s.suite: folders[s.suite] for s in ledger.head.sections if s.suite in folders}
+    extras = sorted(file.stem for folder in folders.values() for file in folder.glob("*.html"))
+    prefaces = {
+        suite: "".join(file.read_text() for file in folder.glob("departures.txt")).strip()
+        for suite, folder in folders.items()
+    }
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([Path(__file__).parent / "templates", STATIC]),
+        loader=jinja2.FileSystemLoader(
+            [Path(__file__).parent / "templates", STATIC, *folders.values()]
+        ),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -46,12 +60,16 @@ def render(ledger: Ledger, saved: Mapping[str, Saved]) -> Iterator[tuple[str, st
     )
     templates.filters |= {"figure": figure, "count": count, "page": page_name}
     templates.globals |= {
-        "wording": wording,
+        "sentences": sentences,
+        "extras": extras,
         "audits": audits,
         "charts": charts,
         "departure_table": departure_table,
     }
-    for name, template, variables in _pages(ledger, saved):
+    for name, template, variables in [
+        *_pages(ledger, saved, prefaces),
+        *((f"{name}.html", name, {}) for name in extras),
+    ]:
         yield name, templates.get_template(f"{template}.html").render(variables)
 
 
@@ -61,7 +79,9 @@ def page_name(text: str, kind: str) -> str:
     return f"{kind}-{slug}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}.html"
 
 
-def _pages(ledger: Ledger, saved: Mapping[str, Saved]) -> Iterator[Page]:
+def _pages(
+    ledger: Ledger, saved: Mapping[str, Saved], prefaces: Mapping[str, str]
+) -> Iterator[Page]:
     head = ledger.head
     runs = [run for run in saved.values() if isinstance(run, Run)]
     # The verdict is that of the first run to fail, else of the last; with no run, the ledger's.
@@ -76,12 +96,11 @@ def _pages(ledger: Ledger, saved: Mapping[str, Saved]) -> Iterator[Page]:
         {
             "head": head,
             "passed": deciding is None or deciding.passed,
-            "verdict": wording.headline(deciding) if deciding else verdict,
+            "verdict": sentences.headline(deciding) if deciding else verdict,
             "agreement": _agreement(head.sections[0]),
             "saved": {name: (result, _headline(result)) for name, result in saved.items()},
         },
     )
-    yield "explorer.html", "explorer", {}
     for name, result in saved.items():
         template = "run" if isinstance(result, Run) else result.command
         yield page_name(name, "result"), template, {"name": name, "result": result}
@@ -89,19 +108,31 @@ def _pages(ledger: Ledger, saved: Mapping[str, Saved]) -> Iterator[Page]:
     for section in head.sections:
         for departure in section.departures:
             name = page_name(f"{section.suite} {departure.name}", "departure")
-            yield name, "departure", {"departure": departure, "section": section}
+            yield (
+                name,
+                "departure",
+                {
+                    "departure": departure,
+                    "section": section,
+                    "preface": prefaces.get(section.suite, ""),
+                },
+            )
     yield from _witnesses(ledger)
 
 
 def _headline(result: Saved) -> str:
     if isinstance(result, Audit):
         return audits.headline(result)
-    return wording.headline(result) if isinstance(result, Run) else wording.power_headline(result)
+    return (
+        sentences.headline(result)
+        if isinstance(result, Run)
+        else sentences.selftest_headline(result)
+    )
 
 
 def _agreement(section: Section) -> str:
     alike = [row for row in section.rows if row.mode == section.rows[0].mode]
-    rows = [row for row in alike if row.reference != ORACLE] or alike
+    rows = [row for row in alike if row.reference != ORACLE and not row.lifted] or alike
     worst = figure(max(row.score or 0 for row in rows))
     return (
         f"as recorded, {rows[0].subject} and {rows[0].reference} agree to {worst} roundings in "

@@ -3,9 +3,11 @@
 Ledgers hold its digest and the typical errors measured on it, so nothing here may change.
 """
 
-from fidelity.engine.case import Layout
-from fidelity.engine.suite import Corpus
-from fidelity.suites.delayed_dense.recipes import Recipe, cook, generator
+from numpy.random import RandomState
+
+from fidelity.cases.case import Layout, Target
+from fidelity.cases.recipes import generator
+from fidelity.suites.delayed_dense.recipes import Recipe
 from fidelity.suites.delayed_dense.shape import DEPLOYED, GAUSSIAN, WINDOW, Shape
 
 _EVERYDAY = (
@@ -33,7 +35,7 @@ _LARGE = (
 )
 
 LANDMARKS = tuple(
-    Layout(mode, dtype, tuple(shape))
+    Layout(mode, Target(dtype), tuple(shape))
     for mode in (GAUSSIAN, DEPLOYED)
     for dtype, shapes in (
         ("float32", _EVERYDAY + _SMALL + _LARGE),
@@ -44,33 +46,33 @@ LANDMARKS = tuple(
 
 SPECTRAL = (
     *(
-        Layout(GAUSSIAN + WINDOW, "float32", tuple(shape))
+        Layout(GAUSSIAN + WINDOW, Target(), tuple(shape))
         for shape in (*_EVERYDAY[:2], _SMALL[1], _SMALL[4], _LARGE[4], _LARGE[7])
     ),
-    Layout(GAUSSIAN + WINDOW, "float64", tuple(_EVERYDAY[0])),
+    Layout(GAUSSIAN + WINDOW, Target("float64"), tuple(_EVERYDAY[0])),
 )
 
 _ORDINARY = [
     Recipe(x=x, bias="normal", sigma=sigma)
     for sigma in ("half", "middling", "wide")
-    for x in ("normal", "busy spikes")
+    for x in ("normal", "many ones")
 ]
 
-# Few terms in a sum make the sharpest test, so most probes pair something sparse with something
+# Few terms in a sum make the sharpest test, so most of these pair something sparse with something
 # dense. The first eight cover each kind of delay and each range of sigma, for the dearest layouts.
-_PROBES = [
+_HARD = [
     Recipe("one a channel", "normal", delay="grid", sigma="narrowest"),
     Recipe("normal", "one a channel", delay="halves", sigma="middling"),
     Recipe("impulse", "normal", delay="ends", sigma="half"),
     Recipe("positive", "last", "positive", delay="near halves", sigma="wide"),
-    Recipe("rare spikes", "rare spikes", delay="mixed", sigma="narrow", bias="normal"),
+    Recipe("rare ones", "rare ones", delay="mixed", sigma="narrow", bias="normal"),
     Recipe("counts", "impulse", delay="whole", sigma="widest"),
     Recipe("first", "positive", delay="grid", sigma="widest", x_power=-27, cotangent_power=30),
     Recipe("decades", "gaps", "decades", delay="near whole", x_power=17, cotangent_power=-27),
     Recipe("ones", "ones", "ones", delay="ends", sigma="wide"),
     Recipe("first", "last", delay="ends", sigma="widest"),
-    Recipe("gaps", "spikes", "gaps", delay="mixed", sigma="narrowest", bias="decades"),
-    Recipe("spikes", "normal", delay="halves", sigma="narrowest", kernel_power=-27),
+    Recipe("gaps", "some ones", "gaps", delay="mixed", sigma="narrowest", bias="decades"),
+    Recipe("some ones", "normal", delay="halves", sigma="narrowest", kernel_power=-27),
     Recipe("last", "normal", delay="whole", sigma="narrow", kernel_power=30),
     Recipe("zeros", "normal", bias="normal", delay="grid"),
     Recipe("normal", "normal", "zeros", delay="grid"),
@@ -78,13 +80,12 @@ _PROBES = [
 ]
 
 
-def corpus(layout: Layout) -> Corpus:
-    """The frozen cases of one landmark."""
-    rng = generator(*layout.shape)
+def of(layout: Layout) -> tuple[RandomState, list[Recipe], list[Recipe]]:
+    """A landmark's generator, and its everyday and hard recipes."""
     shape = Shape(*layout.shape)
     dear = shape.work > 300_000
     ordinary = _ORDINARY * 4 if shape in _EVERYDAY else _ORDINARY[:: 5 if dear else 1]
     if shape in _SMALL:  # too few elements for a steady mean
         ordinary = []
-    probes = _PROBES[:8] if dear else _PROBES * (1 if shape in _LARGE else 2)
-    return Corpus(*([cook(recipe, layout, rng) for recipe in part] for part in (ordinary, probes)))
+    hard = _HARD[:8] if dear else _HARD * (1 if shape in _LARGE else 2)
+    return generator(*layout.shape), ordinary, hard

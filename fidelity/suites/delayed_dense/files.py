@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from fidelity.engine.case import Case, CaseFile
+from fidelity.cases.case import Case, Target
+from fidelity.cases.files import CaseFile
 from fidelity.errors import CannotJudge
 from fidelity.suites.delayed_dense.shape import DEPLOYED, GAUSSIAN, Shape, assemble
 
@@ -16,14 +17,7 @@ MOST_VALUES = 10**8
 """The most numbers in any one array that a subject or the oracle has to build."""
 
 
-def read(file: CaseFile, dtype: str | None) -> tuple[Case, list[str]]:
-    try:
-        return _read(file, dtype or file.labels.get("dtype"))
-    except CannotJudge as problem:
-        raise CannotJudge(f"{file.path}: {problem}") from None
-
-
-def _read(file: CaseFile, dtype: str | None) -> tuple[Case, list[str]]:
+def read(file: CaseFile, target: Target | None) -> tuple[Case, list[str]]:
     if missing := [key for key in REQUIRED if key not in file.arrays]:
         held = ", ".join(file.arrays) or "nothing"
         raise CannotJudge(f"a case needs {', '.join(missing)}, but the file holds {held}")
@@ -31,11 +25,11 @@ def _read(file: CaseFile, dtype: str | None) -> tuple[Case, list[str]]:
     notes = [f"ignored the array {key!r}" for key in file.arrays if key not in arrays]
 
     shape = _shape(arrays, arrays.pop("max_delay"))
-    if dtype is None:
+    if target is None:
         with np.errstate(over="ignore"):
             fits = all((arrays[k].astype(np.float32) == arrays[k]).all() for k in REQUIRED[:3])
-        dtype = "float32" if fits else "float64"
-    _require_within_limits(shape, dtype)
+        target = Target("float32" if fits else "float64")
+    _require_within_limits(shape, target.dtype)
 
     output = (shape.steps, shape.batch, shape.outputs)
     arrays["x"] = arrays["x"].reshape(shape[:3])
@@ -45,10 +39,10 @@ def _read(file: CaseFile, dtype: str | None) -> tuple[Case, list[str]]:
     arrays["cotangent"] = arrays["cotangent"].reshape(output)
     if arrays["sigma"].size == 1:
         arrays["sigma"] = arrays["sigma"].reshape(())
-    _require_in_range(arrays, shape, dtype)
+    _require_in_range(arrays, shape, target.dtype)
 
     mode = GAUSSIAN if arrays["sigma"].any() else DEPLOYED
-    return assemble(mode, dtype, shape.taps, **arrays), notes
+    return assemble(mode, target, shape.taps, **arrays), notes
 
 
 def _real(key: str, array: np.ndarray) -> np.ndarray:
@@ -89,8 +83,6 @@ def _shape(arrays: dict[str, np.ndarray], max_delay: np.ndarray) -> Shape:
 
 
 def _require_within_limits(shape: Shape, dtype: str) -> None:
-    if dtype not in MOST_WORK:
-        raise CannotJudge(f"dtype must be {' or '.join(MOST_WORK)}, not {dtype!r}")
     steps, batch, inputs, outputs, taps = shape
     sizes = {
         "T x B x in x out x (max_delay + 1)": (shape.work, MOST_WORK[dtype]),

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fidelity.engine import wide
-from fidelity.engine.case import Case
-from fidelity.engine.suite import Exact
-from fidelity.engine.wide import Real, high
+from fidelity.cases.case import Case
+from fidelity.scales import wide
+from fidelity.scales.wide import Real, high
+from fidelity.suite import Exact
 from fidelity.suites.delayed_dense import oracle, scale
-from fidelity.suites.delayed_dense.departures import DEFINITION
+from fidelity.suites.delayed_dense.rules import DEFINITION
 from fidelity.suites.delayed_dense.shape import Shape
 
 
@@ -30,7 +30,7 @@ def direction(case: Case) -> dict[str, np.ndarray]:
 
 
 def exact(cases: Sequence[Case]) -> dict[str, Exact]:
-    _, dtype, sizes = cases[0].layout
+    _, (dtype, *_), sizes = cases[0].layout
     shape = Shape(*sizes)
     x, kernel, delay, _, cotangent, sigma = oracle.stacked(cases)
     towards = [direction(case) for case in cases]

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fidelity.engine import wide
-from fidelity.engine.case import Case
-from fidelity.engine.suite import Exact
-from fidelity.engine.wide import Real, high
+from fidelity.cases.case import Case
+from fidelity.scales import wide
+from fidelity.scales.wide import Real, high
+from fidelity.suite import Exact
 from fidelity.suites.delayed_dense import scale
-from fidelity.suites.delayed_dense.departures import DEFINITION, Rule
+from fidelity.suites.delayed_dense.rules import DEFINITION, Rule
 from fidelity.suites.delayed_dense.shape import WINDOW, Shape, is_deployed
 
 BLOCK = 2**19
@@ -37,7 +37,7 @@ class Profile(NamedTuple):
 
 def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
     """The output and the four gradients of cases that share a layout."""
-    mode, dtype, sizes = cases[0].layout
+    mode, (dtype, *_), sizes = cases[0].layout
     shape = Shape(*sizes)
     x, kernel, delay, bias, cotangent, sigma = stacked(cases)
     values = Sums(wide.wider_than(dtype, cotangent), wide.wider_than(dtype, bias))

@@ -1,70 +1,18 @@
 """Whole cases from a few choices: the kind of each array, three magnitudes and a seed.
 
 The frozen corpus is made from these, so an existing kind must never change what it returns.
-`RandomState` is used because NumPy guarantees its streams.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import PCG64, RandomState
+from numpy.random import RandomState
 
-from fidelity.engine.case import Case, Layout
+from fidelity.cases.case import Case, Layout
+from fidelity.cases.recipes import PATTERNS, Size, uniform
 from fidelity.suites.delayed_dense.shape import Shape, assemble
 
-Size = tuple[int, ...]
-
-
-def _normal(rng: RandomState, size: Size) -> np.ndarray:
-    # The last bits come from uniform draws, which do not depend on the platform's logarithm.
-    return rng.standard_normal(size).astype(np.float32) * (1 + rng.random_sample(size) * 2.0**-24)
-
-
-def _impulse(rng: RandomState, size: Size, at: int | None = None) -> np.ndarray:
-    values = np.zeros(size)
-    values.flat[rng.randint(values.size) if at is None else at] = 1
-    return values
-
-
-def _one_a_channel(rng: RandomState, size: Size) -> np.ndarray:
-    values = np.zeros(size).reshape(-1, size[-1])
-    values[rng.randint(len(values), size=size[-1]), np.arange(size[-1])] = _normal(rng, size[-1:])
-    return values.reshape(size)
-
-
-def _spikes(rate: float) -> Callable[[RandomState, Size], np.ndarray]:
-    return lambda rng, size: np.maximum(rng.random_sample(size) < rate, _impulse(rng, size))
-
-
-def _gaps(rng: RandomState, size: Size) -> np.ndarray:
-    """Whole steps, recordings and channels of exact zeros."""
-    values = _normal(rng, size)
-    for axis, length in enumerate(size):
-        np.moveaxis(values, axis, 0)[rng.random_sample(length) < 0.3] = 0
-    return values
-
-
-VALUES: dict[str, Callable[[RandomState, Size], np.ndarray]] = {
-    "ones": lambda rng, size: np.ones(size),
-    "impulse": _impulse,
-    "first": lambda rng, size: _impulse(rng, size, 0),
-    "last": lambda rng, size: _impulse(rng, size, -1),
-    "one a channel": _one_a_channel,
-    "rare spikes": _spikes(0.01),
-    "spikes": _spikes(0.1),
-    "busy spikes": _spikes(0.7),
-    "counts": lambda rng, size: (
-        rng.randint(0, 2 ** rng.randint(2, 13), size) * _spikes(0.4)(rng, size)
-    ),
-    "normal": _normal,
-    "positive": lambda rng, size: rng.random_sample(size),
-    "negative": lambda rng, size: -rng.random_sample(size),
-    "constant": lambda rng, size: np.full(size, rng.uniform(0.5, 2)),
-    "decades": lambda rng, size: np.ldexp(_normal(rng, size), rng.randint(-22, 9, size)),
-    "gaps": _gaps,
-    "zeros": lambda rng, size: np.zeros(size),
-}
 WEIGHTS = (
     "ones",
     "normal",
@@ -115,15 +63,15 @@ DELAYS: dict[str, Callable[[RandomState, Size, int], np.ndarray]] = {
 SIGMAS: dict[str, Callable[[RandomState], float]] = {
     "half": lambda rng: 0.5,
     "narrowest": lambda rng: 0.27,
-    "narrow": lambda rng: rng.uniform(0.27, 1),
-    "middling": lambda rng: rng.uniform(1, 4),
-    "wide": lambda rng: rng.uniform(4, 25),
-    "widest": lambda rng: rng.uniform(25, 200),
-    "tiny": lambda rng: rng.uniform(0.01, 0.27),
+    "narrow": lambda rng: uniform(rng, 0.27, 1),
+    "middling": lambda rng: uniform(rng, 1, 4),
+    "wide": lambda rng: uniform(rng, 4, 25),
+    "widest": lambda rng: uniform(rng, 25, 200),
+    "tiny": lambda rng: uniform(rng, 0.01, 0.27),
 }
 
-BEYOND = ("outside", "tiny")
-"""Kinds that are outside the domain on which a stranger's layer is judged."""
+OUTSIDE = ("outside", "tiny")
+"""Kinds that are outside the domain on which a user's layer is judged."""
 
 MAGNITUDES = (0, 0, 0, 0, 0, 0, -7, 7, -14, 17, -27, 30, -60, 45, -120)
 """Powers of two for float32. Their eighth powers cover float64's range."""
@@ -143,26 +91,22 @@ class Recipe(NamedTuple):
     cotangent_power: int = 0
 
 
-def generator(*seed: int) -> RandomState:
-    return RandomState(PCG64(seed))
-
-
 def cook(recipe: Recipe, layout: Layout, rng: RandomState) -> Case:
     """The case that `recipe` describes."""
     steps, batch, inputs, outputs, taps = Shape(*layout.shape)
     powers, room = [], HEADROOM
     for power in (recipe.x_power, recipe.kernel_power, recipe.cotangent_power):
-        powers.append(min(power, room) * (8 if layout.dtype == "float64" else 1))
+        powers.append(min(power, room) * (8 if layout.target.dtype == "float64" else 1))
         room -= max(0, min(power, room))
     return assemble(
         layout.mode,
-        layout.dtype,
+        layout.target,
         taps,
-        x=np.ldexp(VALUES[recipe.x](rng, (steps, batch, inputs)), powers[0]),
-        kernel=np.ldexp(VALUES[recipe.kernel](rng, (inputs, outputs)), powers[1]),
-        cotangent=np.ldexp(VALUES[recipe.cotangent](rng, (steps, batch, outputs)), powers[2]),
+        x=np.ldexp(PATTERNS[recipe.x](rng, (steps, batch, inputs)), powers[0]),
+        kernel=np.ldexp(PATTERNS[recipe.kernel](rng, (inputs, outputs)), powers[1]),
+        cotangent=np.ldexp(PATTERNS[recipe.cotangent](rng, (steps, batch, outputs)), powers[2]),
         # A bias far larger than the products would hide their errors.
-        bias=np.ldexp(VALUES[recipe.bias](rng, (outputs,)), powers[0] + powers[1]),
+        bias=np.ldexp(PATTERNS[recipe.bias](rng, (outputs,)), powers[0] + powers[1]),
         delay=DELAYS[recipe.delay](rng, (inputs, outputs), taps - 1),
         sigma=np.array(SIGMAS[recipe.sigma](rng)),
     )

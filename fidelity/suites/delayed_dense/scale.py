@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fidelity.engine.case import stored_as
-from fidelity.engine.judge import UNIT_ROUNDOFF
-from fidelity.suites.delayed_dense.departures import Rule
-from fidelity.suites.delayed_dense.shape import Shape
+from fidelity.backends.call import UNIT
+from fidelity.suites.delayed_dense.rules import Rule
+from fidelity.suites.delayed_dense.shape import Shape, parameter_dtype
 
 ROUNDINGS_PER_TERM = 16
 """The most roundings in one term of the output or of the input or weight gradient."""
@@ -46,8 +45,8 @@ def bounds(
     last = share.shape[1] - 1
     length = np.maximum(last, np.abs(centre - last / 2) + last / 2)
     # A half-precision layer still builds its Gaussian in float32, whose roundings count for less.
-    unit = UNIT_ROUNDOFF[stored_as(dtype)]
-    worth = unit / UNIT_ROUNDOFF[dtype]
+    unit = UNIT[parameter_dtype(dtype)]
+    worth = unit / UNIT[dtype]
     spacing = np.ldexp(4 * unit, np.frexp(length)[1])
     moved = np.where(np.fmod(centre, spacing) == 0, 0, length) * (sharpness * worth)
 
@@ -62,7 +61,7 @@ def bounds(
         + share * total(excess * far)
         + moved * (spread + share * total(spread))
     )
-    reach = total(np.minimum(share / UNIT_ROUNDOFF[dtype], 1)).max(axis=(1, 2, 3))
+    reach = total(np.minimum(share / UNIT[dtype], 1)).max(axis=(1, 2, 3))
     return Bounds(amplified + moved * share * np.abs(centred), slope * sharpness, reach)
 
 
@@ -136,8 +135,8 @@ def underflow(
         1 + np.abs(array).reshape(len(x), -1).max(1) for array in (x, kernel, cotangent)
     )
     narrowest = np.where(sigma > 0, sigma, 1).min(axis=(1, 2))
-    tiny = 2.0**-24 if dtype == "float16" else float(np.finfo(stored_as(dtype)).tiny)
-    lost = tiny / UNIT_ROUNDOFF[dtype] * shape.taps / (rule.epsilon or 1)
+    tiny = 2.0**-24 if dtype == "float16" else float(np.finfo(parameter_dtype(dtype)).tiny)
+    lost = tiny / UNIT[dtype] * shape.taps / (rule.epsilon or 1)
     if windowed:  # a transform meets every step with every other, and divides by their number
         lost *= (shape.steps + shape.taps) ** 2
     weight_gradient = lost * shape.steps * shape.batch * by_x * by_cotangent

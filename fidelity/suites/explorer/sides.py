@@ -8,10 +8,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sparx.nn import LI, DelayedDense, delay_kernel
 
-MODULE = Path(__file__).parents[2] / "reports" / "site" / "static" / "delays.mjs"
+MODULE = Path(__file__).parent / "site" / "delays.mjs"
 _SERVER = """
 import { createInterface } from "node:readline";
 const { kernel, trace, gradient } = await import(process.argv[1]);
@@ -31,9 +32,12 @@ def _node() -> Any:
 
 
 def in_javascript(delay: jax.Array, sigma: jax.Array) -> dict[str, jax.Array]:
-    print(json.dumps([delay.tolist(), float(sigma)]), file=_node().stdin, flush=True)
-    answer = json.loads(_node().stdout.readline())
-    return {name: jnp.array(values, jnp.float64) for name, values in answer.items()}
+    def ask(delay: Any, sigma: Any) -> dict[str, np.ndarray]:
+        print(json.dumps([delay.tolist(), float(sigma)]), file=_node().stdin, flush=True)
+        answer = json.loads(_node().stdout.readline())
+        return {name: np.array(values, float) for name, values in answer.items()}
+
+    return jax.pure_callback(ask, jax.eval_shape(in_sparx, delay, sigma), delay, sigma)
 
 
 def in_sparx(delay: jax.Array, sigma: jax.Array) -> dict[str, jax.Array]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fidelity.engine import wide
-from fidelity.engine.case import Case
-from fidelity.engine.judge import UNIT_ROUNDOFF
-from fidelity.engine.suite import Exact
-from fidelity.engine.wide import Real, high
+from fidelity.backends.call import UNIT
+from fidelity.cases.case import Case
+from fidelity.scales import wide
+from fidelity.scales.wide import Real, high
+from fidelity.suite import Exact
 
 CEILING = 8
 """The bounds count one rounding for each operation of a step, and a step may take a few more."""
@@ -17,28 +17,28 @@ CEILING = 8
 
 def exact(cases: Sequence[Case], claimed: np.ndarray) -> dict[str, Exact]:
     """`claimed` are a subject's spikes. They decide only where rounding can reach the threshold."""
-    mode, dtype, (steps, _) = cases[0].layout
+    mode, (dtype, *_), (steps, _) = cases[0].layout
     x, cotangent = (np.array([case[k] for case in cases], np.float64) for k in ("x", "cotangent"))
     tau, threshold, alpha = (
         np.array([[case[k]] for case in cases], np.float64) for k in ("tau", "threshold", "alpha")
     )
     fires, subtracts = mode != "integrator", mode.startswith("subtract")
     kept = wide.exp(-1 / wide.wider_than(dtype, tau))
-    tiny = float(np.finfo(dtype).tiny) / UNIT_ROUNDOFF[dtype]
+    tiny = float(np.finfo(dtype).tiny) / UNIT[dtype]
     v, error = wide.wider_than(dtype, 0 * x[:, 0]), 0 * x[:, 0]
     charged: list[Real] = []
     errors: list[np.ndarray] = []
     spikes: list[np.ndarray] = []
-    excused = 0
+    decided: list[np.ndarray] = []
     for t in range(steps):
         # The decay is rounded as a number near 1, so its error scales with the whole membrane.
         error = high(kept) * error + np.abs(high(v)) + tiny
         v = kept * v + x[:, t]
         error = error + np.abs(high(v))
         above = high(v - threshold)
-        close = np.abs(above) <= CEILING * UNIT_ROUNDOFF[dtype] * error
+        close = np.abs(above) <= CEILING * UNIT[dtype] * error
         fired = np.where(close, claimed[:, t] == 1, above >= 0) & fires
-        excused += int((fired != (above >= 0))[close].sum()) * fires
+        decided.append(fired != (above >= 0))
         charged, errors, spikes = [*charged, v], [*errors, error], [*spikes, fired]
         v = v - threshold * fired if subtracts else v * ~fired
         error = error + fired * np.abs(high(v)) if subtracts else error * ~fired
@@ -71,7 +71,9 @@ def exact(cases: Sequence[Case], claimed: np.ndarray) -> dict[str, Exact]:
 
     # Any wrong spike scores far above the ceiling.
     firing = Exact(
-        over_time(spikes).astype(float), np.ones(()), {"spikes at the threshold": excused}
+        over_time(spikes).astype(float),
+        np.ones(()),
+        {"a spike at the threshold": over_time(decided)},
     )
     return {
         "output": firing if fires else Exact(over_time(charged), over_time(errors)),

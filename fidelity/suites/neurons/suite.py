@@ -7,57 +7,40 @@ from typing import Any
 import numpy as np
 from numpy.random import RandomState
 
-from fidelity.engine.case import Case, Layout
-from fidelity.engine.declared import Declared, Input
-from fidelity.engine.suite import Exact, Outcome
-from fidelity.subjects.drivers import Call
-from fidelity.subjects.subject import Source, Subject
+from fidelity.backends.call import Answer
+from fidelity.backends.subject import Source, Subject
+from fidelity.cases import recipes, shapes
+from fidelity.cases.case import Case, Layout, Target
+from fidelity.cases.inputs import Input, Inputs
+from fidelity.suite import Answers, Exact, Oracle, Suite, plain_call
 from fidelity.suites.neurons import oracle
 
 MODES = ("integrator", "subtract", "subtract-detached", "zero", "zero-detached")
-SPIKINGJELLY = {"spikingjelly": "pip install --no-deps spikingjelly==2.0.0 loguru"}
+ARRAYS = {
+    "x": Input("T N", -2, 3),
+    "tau": Input("", 0.15, 20, differentiated=False),
+    "threshold": Input("", 0.25, 1.25, differentiated=False),
+    "alpha": Input("", 1, 5, differentiated=False),
+    "cotangent": Input("T N", -1, 1),
+}
 
 
-class NeuronSuite(Declared):
-    name = "neurons"
-    check_cases = 600
-    record_cases = 30_000
-    requires = SPIKINGJELLY
-    inputs = {
-        "x": Input("T N", -2, 3),
-        "tau": Input("", 0.15, 20, differentiated=False),
-        "threshold": Input("", 0.25, 1.25, differentiated=False),
-        "alpha": Input("", 1, 5, differentiated=False),
-    }
-    # An undetached reset can triple the gradient at every step, which overflows float32 after 75.
-    sizes = {"T": (1, 70), "N": (1, 700)}
-    output = "T N"
-    everyday = (12, 6)
+class NeuronInputs(Inputs):
+    kinds = recipes.BASIC
 
-    def built_in(self) -> tuple[Subject, ...]:
-        here, rows = Path(__file__).parent, (MODES, ("float32", "float64"))
-        return (
-            Subject(
-                "sparx",
-                Source("jax", here / "sparx_neuron.py", "neuron"),
-                *rows,
-                "spikingjelly",
-                True,
-            ),
-            Subject(
-                "spikingjelly",
-                Source("torch", here / "jelly_neuron.py", "neuron"),
-                *rows,
-                None,
-                True,
-            ),
-        )
+    def __init__(self, *dtypes: str) -> None:
+        # An undetached reset can triple the gradient at each step, which overflows float32 after 75.
+        super().__init__(ARRAYS, {"T": (1, 70), "N": (1, 700)}, MODES, [*map(Target, dtypes)])
+        self.everyday = (12, 6)
 
-    def quantities(self, mode: str) -> Mapping[str, str]:
-        return {"output": "output", "x": "input gradient"}
-
-    def ceiling(self, mode: str, quantity: str) -> float:
-        return oracle.CEILING
+    def landmarks(self) -> Sequence[Layout]:
+        corners = shapes.corners(self.ends, self.everyday)
+        return [
+            Layout(mode, target, shape)
+            for mode in MODES
+            for target in self.targets
+            for shape in (corners if target == Target() else corners[:1])
+        ]
 
     def admits(self, case: Case) -> bool:
         return True  # aiming at the threshold may leave the declared range
@@ -65,9 +48,9 @@ class NeuronSuite(Declared):
     def cost(self, layout: Layout) -> float:
         return super().cost(layout) + layout.shape[0] / 8
 
-    def cook(self, layout: Layout, kinds: Sequence[str], rng: RandomState, **given: Any) -> Case:
-        case = super().cook(layout, kinds, rng, **given)
-        if kinds[0] != "cluster":
+    def cook(self, layout: Layout, recipe: Mapping[str, Any], rng: RandomState) -> Case:
+        case = super().cook(layout, recipe, rng)
+        if recipe.get("x") != "cluster":
             return case
         # Aim the second step at the threshold, where rounding decides the spike.
         x, threshold = case["x"].copy(), case["threshold"]
@@ -75,18 +58,36 @@ class NeuronSuite(Declared):
         x[1:2] = threshold - np.float32(np.exp(-1 / float(case["tau"]))) * x[0]
         return self.assemble(layout, {**case.arrays, "x": x})
 
-    def call(self, subject: Subject, case: Case) -> Call:
-        call = super().call(subject, case)
-        return call._replace(keywords=(*call.keywords, ("mode", case.layout.mode)))
 
-    def exact(
-        self,
-        cases: Sequence[Case],
-        subjects: Sequence[Subject],
-        outcomes: Mapping[str, Sequence[Outcome]],
-    ) -> Mapping[str, Mapping[str, Exact]]:
-        def spikes(name: str) -> np.ndarray:
-            pairs = zip(cases, outcomes[name], strict=True)
-            return np.array([o["output"] if isinstance(o, dict) else 0 * c["x"] for c, o in pairs])
+def _exact(
+    suite: Suite, cases: Sequence[Case], target: Target, answers: Answers
+) -> dict[Subject, dict[str, Exact]]:
+    def spikes(given: Sequence[Any]) -> np.ndarray:
+        pairs = zip(cases, given, strict=True)
+        return np.array(
+            [a.values["output"] if isinstance(a, Answer) else 0 * c["x"] for c, a in pairs]
+        )
 
-        return {subject.name: oracle.exact(cases, spikes(subject.name)) for subject in subjects}
+    return {subject: oracle.exact(cases, spikes(given)) for subject, given in answers.items()}
+
+
+HERE = Path(__file__).parent
+INPUTS = NeuronInputs("float32", "float64")
+JELLY = Subject("spikingjelly", Source("torch", HERE / "jelly_neuron.py", "neuron"))
+SPARX = Subject(
+    "sparx", Source("jax", HERE / "sparx_neuron.py", "neuron"), JELLY.name, lent=("sparx",)
+)
+
+SUITE = Suite(
+    "neurons",
+    INPUTS,
+    (SPARX, JELLY),
+    dict.fromkeys(
+        MODES, Oracle(_exact, {"output": "output", "x": "input gradient"}, oracle.CEILING)
+    ),
+    reference=JELLY,
+    call=lambda case: plain_call(INPUTS, case)._replace(keywords={"mode": case.layout.mode}),
+    scales={"element": (NeuronInputs("float32"), "")},
+    libraries=("spikingjelly",),
+    record_cases=30_000,
+)

@@ -1,6 +1,8 @@
 """A user's checkpoint on their recordings, through both networks as deployed."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +10,27 @@ import jax
 import numpy as np
 import torch
 
-from fidelity.engine.case import CaseFile
-from fidelity.engine.judge import UNIT_ROUNDOFF
+from fidelity import environment
+from fidelity.backends.call import Answer, Call
+from fidelity.backends.rounding import CEILING
+from fidelity.backends.subject import Source, Subject
+from fidelity.cases.case import Case, Layout, Target
+from fidelity.cases.files import CaseFile
+from fidelity.cases.inputs import Inputs
 from fidelity.errors import CannotJudge
-from fidelity.ledger import policy
-from fidelity.ledger.run import Result
-from fidelity.ledger.schema import Worst
+from fidelity.ledger.run import SuiteRun
+from fidelity.scales.reference import Reference
+from fidelity.search import failures, results
+from fidelity.search.plan import run_cases
+from fidelity.search.tally import Tally
+from fidelity.suite import Answers, Exact, Oracle, Suite
 from fidelity.suites.snn_delays import torch_network
 from fidelity.suites.snn_delays.sparx_network import observed
+from fidelity.suites.snn_delays.suite import SUITE
 from sparx.datasets import Recordings, read_shd
 from sparx.interop.snn_delays import from_state_dict, read_state_dict
 
-CEILING = 64
-"""In roundings of the layer's largest membrane."""
-CHUNK = 64
+CHUNK = 16
 
 
 def _recordings(path: Path) -> tuple[Recordings, bool]:
@@ -39,8 +48,8 @@ def _recordings(path: Path) -> tuple[Recordings, bool]:
     return Recordings(list(x.swapaxes(0, 1)), labels), "labels" in arrays
 
 
-def compare(checkpoint: Path, inputs: Path, taps: int) -> tuple[list[Result], list[str], int]:
-    """Each layer's rows, notes on spikes and predictions, and the number of recordings."""
+def compare(checkpoint: Path, inputs: Path, taps: int) -> SuiteRun:
+    """Each layer's rows, with notes on spikes and predictions."""
     try:
         state = read_state_dict(checkpoint)
         model, variables = from_state_dict(state, taps)
@@ -49,105 +58,90 @@ def compare(checkpoint: Path, inputs: Path, taps: int) -> tuple[list[Result], li
         raise CannotJudge(str(error)) from None
     if (given := data.counts[0].shape[1]) != (wanted := state["model.0.weight"].shape[1]):
         raise CannotJudge(f"{inputs} has {given} channels, and the network takes {wanted}")
-    variables = jax.tree.map(np.float32, variables)
-    ours = jax.jit(
-        lambda x: observed(
-            model, model.apply(variables, x, capture_intermediates=True)[1]["intermediates"]
-        )
-    )
-    theirs = {"torch": torch.float32, "exact": torch.float64}
-    networks = {
-        name: torch_network.from_state_dict(state, taps, dtype) for name, dtype in theirs.items()
-    }
-    for network in networks.values():
-        network.deploy()
+    variables, last = jax.tree.map(np.float32, variables), len(model.hidden)
+    network = torch_network.from_state_dict(state, taps, torch.float32).requires_grad_(False)
+    network.deploy()
 
-    steps, total, last = max(map(len, data.counts)), len(data.labels), len(model.hidden)
-    worst: dict[tuple[str, str, int], Worst] = {}
-    spikes: Counter[str] = Counter()
-    predictions: dict[str, list[int]] = {"sparx": [], "torch": []}
+    def in_sparx(x: Any) -> dict[str, Any]:
+        found: Any = model.apply(variables, x, capture_intermediates=True)
+        return _charged(observed(model, found[1]["intermediates"]), last, jax.numpy.concatenate)
+
+    def in_torch(x: Any) -> dict[str, Any]:
+        network(x)
+        return _charged(network.seen, last, torch.cat)
+
+    theirs, counts = Subject("torch", Source.of(("torch", in_torch))), _Counts(last)
+    names = [*(f"layer {n + 1}" for n in range(last)), "readout"]
+    quantities = {f"output.{n} charged": f"{name} membrane" for n, name in enumerate(names)}
+    suite = replace(
+        SUITE,
+        inputs=Inputs({}, {}, ("deployed",)),
+        subjects=(Subject("sparx", Source.of(("jax", in_sparx)), theirs.name, lent=("sparx",)), theirs),
+        oracles={"deployed": Oracle(counts.exact, quantities, CEILING)},
+        reference=theirs,
+        call=lambda case: Call(case.arrays),
+    )
+    steps, total, tally = max(map(len, data.counts)), len(data.labels), Tally()
     for first in range(0, total, CHUNK):
-        x = data.batch(range(first, min(first + CHUNK, total)))
+        x = data.batch(range(first, min(first + CHUNK, total))).astype(np.float32)
         x = np.pad(x, ((0, steps - len(x)), (0, 0), (0, 0)))  # as one batch would be
-        seen = {"sparx": jax.device_get(ours(x))}
-        for name, network in networks.items():
-            with torch.no_grad():
-                network(torch.from_numpy(x).to(theirs[name]))
-            seen[name] = {key: value.numpy() for key, value in network.seen.items()}
-        for pair in (("sparx", "exact"), ("torch", "exact"), ("sparx", "torch")):
-            for n, found in enumerate(_layer_scores(seen, *pair, last, first)):
-                worst[(*pair, n)] = max(found, worst.get((*pair, n), found), key=lambda w: w.score)
-        for n in range(last):
-            spikes[f"all {n}"] += int(seen["torch"][f"{n} spikes"].sum())
-            spikes[f"{n}"] += int(
-                (seen["sparx"][f"{n} spikes"] != seen["torch"][f"{n} spikes"]).sum()
-            )
-        for name, made in predictions.items():
-            made += (
-                torch.tensor(seen[name][f"{last} membrane"]).softmax(2).sum(0).argmax(1).tolist()
-            )
-
-    notes = [
-        f"layer {n + 1}: {spikes[f'{n}']:,} of {spikes[f'all {n}']:,} spikes differ"
-        for n in range(last)
-    ]
-    differing = np.not_equal(predictions["sparx"], predictions["torch"]).sum()
-    notes.append(f"{differing:,} of {total:,} predictions differ")
-    for name, made in predictions.items() if labelled else ():
-        right = int((data.labels == made).sum())
-        notes.append(f"{name} accuracy: {right / total:.2%} ({right:,} of {total:,})")
-    return [_result(*key, last, found, total) for key, found in worst.items()], notes, total
+        tally.merge(run_cases(suite, [Case(Layout("deployed", Target(), ()), {"x": x})]))
+    tally.cases = total
+    run = results.suite_run(suite, tally, environment.describe(suite))
+    found = [failures.failure(suite, group, False)[0] for group in failures.groups(suite, tally)]
+    notes = [*run.notes, *counts.notes(data.labels if labelled else None)]
+    return run.model_copy(update={"failures": found, "notes": notes})
 
 
-def _layer_scores(seen: Any, side: str, reference: str, last: int, first: int) -> list[Worst]:
-    """Each layer's charged membranes, as far in time as the two sides' spikes have been the same.
-
-    The step at which a spike first differs is included, so it passes only within rounding.
-    """
-    scores, agree = [], np.ones((1, 1), bool)
+def _charged(seen: dict[str, Any], last: int, join: Any) -> dict[str, Any]:
+    """`seen`, with each layer's membrane as it is before a spike resets it."""
     for n in range(last + 1):
-        charged = {}
-        for name, values in seen.items():
-            before = np.roll(values[f"{n} membrane"].astype(float), 1, 0)
-            before[0] = 0
-            charged[name] = (1 - 1 / torch_network.TAU) * before + values[f"{n} current"]
-        steps = len(charged[side])
-        agree = np.pad(agree, ((0, steps - len(agree)), (0, 0)), "edge")
-        differ = np.zeros(charged[side].shape, bool)
-        if n < last:
-            differ = seen[side][f"{n} spikes"] != seen[reference][f"{n} spikes"]
-        undisturbed = agree[:, :, None] & (differ.cumsum(0) - differ == 0)
-        gap = np.where(undisturbed, np.abs(charged[side] - charged[reference]), 0)
-        gap = np.nan_to_num(gap, nan=np.inf, posinf=np.inf)
-        t, b, j = (int(i) for i in np.unravel_index(gap.argmax(), gap.shape))
-        unit = max(1, np.abs(charged["exact"]).max()) * UNIT_ROUNDOFF["float32"]
-        scores.append(
-            Worst(
-                score=policy.rounded(gap.max() / unit),
-                absolute=policy.rounded(gap.max()),
-                case=f"recording {first + b}",
-                index=[t, first + b, j],
-                values={name: float(values[t, b, j]) for name, values in charged.items()},
-            )
-        )
-        agree = agree & (differ.any(2).cumsum(0) == 0)
-    return scores
+        membrane = seen[f"{n} membrane"]
+        before = join([0 * membrane[:1], membrane[:-1]])
+        seen = seen | {f"{n} charged": (1 - 1 / torch_network.TAU) * before + seen[f"{n} current"]}
+    return seen
 
 
-def _result(side: str, reference: str, layer: int, last: int, found: Worst, cases: int) -> Result:
-    ceiling = CEILING * (1 if reference == "exact" else 2)
-    return Result(
-        mode="deployed",
-        dtype="float32",
-        subject=side,
-        reference="oracle" if reference == "exact" else reference,
-        quantity=f"{'readout' if layer == last else f'layer {layer + 1}'} membrane",
-        ceiling=ceiling,
-        tolerance=ceiling,
-        worst=found,
-        typical=None,
-        bits="",
-        cases=cases,
-        departures={},
-        verdict="broken" if found.score > ceiling else "within",
-    )
+class _Counts:
+    """The oracle, which also counts spikes and predictions as it sees both sides' answers."""
+
+    def __init__(self, last: int) -> None:
+        self.last = last
+        self.spikes = np.zeros((last, 2), int)
+        self.predictions: dict[str, list[int]] = defaultdict(list)
+
+    def exact(
+        self, suite: Suite, cases: Sequence[Case], target: Target, answers: Answers
+    ) -> dict[Subject, dict[str, Exact]]:
+        """Each membrane is judged for as long as the spikes that led to it are the exact ones.
+
+        The step at which a spike first differs is included, so it passes only within rounding.
+        """
+        reference, found, seen = Reference(suite, cases[0]), {}, []
+        for subject, (answer,) in answers.items():
+            values = answer.values if isinstance(answer, Answer) else reference.first.values
+            parted, found[subject] = np.zeros((1, 1), bool), {}
+            for n, (path, value) in enumerate(reference.exact.items()):
+                parted = np.pad(parted, ((0, len(value) - len(parted)), (0, 0)), "edge")
+                spikes = f"output.{n} spikes"
+                differ = np.zeros(value.shape, bool)
+                if n < self.last:
+                    differ = values[spikes] != reference.first.values[spikes]
+                after = {"after a spike that rounding decided": (parted[..., None] | (differ.cumsum(0) > differ))[None]}
+                found[subject][path] = Exact(value[None], reference.as_run[path][None] / target.unit, after)
+                parted = parted | (differ.any(2).cumsum(0) > 0)
+            readout = torch.tensor(values[f"output.{self.last} membrane"])
+            self.predictions[subject.name] += readout.softmax(2).sum(0).argmax(1).tolist()
+            seen.append([values[f"output.{n} spikes"] for n in range(self.last)])
+        for n, (ours, theirs) in enumerate(zip(*seen, strict=True)):
+            self.spikes[n] += np.count_nonzero(ours != theirs), np.count_nonzero(theirs)
+        return found
+
+    def notes(self, labels: np.ndarray | None) -> list[str]:
+        notes = [f"layer {n}: {a:,} of {b:,} spikes differ" for n, (a, b) in enumerate(self.spikes, 1)]
+        differing = np.not_equal(*self.predictions.values())
+        notes.append(f"{differing.sum():,} of {len(differing):,} predictions differ")
+        for name, made in () if labels is None else self.predictions.items():
+            right = int((labels == np.array(made)).sum())
+            notes.append(f"{name} accuracy: {right / len(made):.2%} ({right:,} of {len(made):,})")
+        return notes

@@ -55,4 +55,4 @@ def lock_step(
 
     schedule = [recipe.rates(epoch, len(x), taps) for epoch in range(len(x))]
     rates = jax.tree.map(lambda *each: jnp.array(each, x.dtype), *schedule)
-    return jax.lax.scan(advance, recipe.start(variables), (x, labels.astype(int), rates))[1]
+    return jax.lax.scan(advance, recipe.start(variables), (x, labels, rates))[1]

@@ -154,7 +154,7 @@ def lock_step(
         state[f"model.{4 * n}.P"] = (middle - delay).T[None, :, :, None]
     network = from_state_dict(state, taps, x.dtype, exact=True, defect=defect)
     trainer, history = Trainer(network, len(x)), []
-    for batch, targets in zip(x, labels.long(), strict=True):
+    for batch, targets in zip(x, labels, strict=True):
         seen = {"loss": trainer.step(batch, targets)} | network.seen
         for n, s in enumerate(network.synapses):
             seen |= {

@@ -1,1 +1,1 @@
-"""Subjects as plain functions. Each file is loaded by its path, like any stranger."""
+"""Subjects as plain functions. Each file is loaded by its path, like a user's own."""

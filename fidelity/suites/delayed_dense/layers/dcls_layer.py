@@ -61,8 +61,10 @@ def strided(*arguments: Any) -> torch.Tensor:
 
 def respond(
     x: Any, *, delay: float, taps: int, sigma: float, dtype: str, measure: str, **unused: Any
-) -> dict[str, Any]:
+) -> Any:
     """One synapse of weight 1 on `x`, or a derivative of its response at lag 1."""
+    if 0 < sigma < mapping.NARROWEST:
+        raise ValueError(f"a sigma of {sigma} cannot be expressed")
     kind = getattr(torch, dtype)
     if measure == "position":  # `delay` is a float32 position, which float64 mirrors exactly
         kind, delay = torch.float64, mapping.mirrored(float(torch.tensor(delay)), taps)
@@ -82,7 +84,7 @@ def respond(
     d, s = (torch.tensor(value, dtype=kind, requires_grad=True) for value in (delay, sigma))
     if measure == "curvature":
         (slope,) = torch.autograd.grad(response(d, s)[1], d, create_graph=True)
-        return {"output": torch.autograd.grad(slope, d)[0]}
+        return torch.autograd.grad(slope, d)[0]
     if measure == "widening":
-        return {"output": torch.autograd.grad(response(d, s)[1], s)[0]}
-    return {"output": response(d, s).double()}
+        return torch.autograd.grad(response(d, s)[1], s)[0]
+    return response(d, s).double()

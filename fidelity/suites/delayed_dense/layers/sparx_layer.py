@@ -18,19 +18,18 @@ def layer(
     sigma: Any,
     max_delay: int,
     method: str = "direct",
-    half: str | None = None,
     streamed: bool = False,
 ) -> Any:
-    """`half` names a dtype to run in. `streamed` feeds one step, and then the rest."""
+    """It runs in half precision if `x` is. `streamed` feeds one step, and then the rest."""
+    half = x.dtype if x.dtype.itemsize == 2 else None
     options: dict[str, Any] = {"method": method} if hasattr(DelayedDense, "method") else {}
-    module = DelayedDense(kernel.shape[1], max_delay, dtype=half and jnp.dtype(half), **options)
+    module = DelayedDense(kernel.shape[1], max_delay, dtype=half, **options)
     variables = {"params": {"kernel": kernel, "delay": delay, "bias": bias}}
     if streamed:
         first, state = module.apply(variables, x[:1], sigma, mutable="state")
         rest, _ = module.apply({**variables, **state}, x[1:], sigma, mutable="state")
         return jnp.concatenate([first, rest])
-    y: Any = module.apply(variables, x.astype(half or x.dtype), sigma)
-    return y.astype(x.dtype) if y.dtype.name == half else y
+    return module.apply(variables, x, sigma)
 
 
 def derivatives(
@@ -60,7 +59,7 @@ def derivatives(
 
 def respond(
     x: jax.Array, *, delay: float, taps: int, sigma: float, dtype: str, measure: str
-) -> dict[str, jax.Array]:
+) -> jax.Array:
     """One synapse of weight 1 on `x`, or a derivative of its response at lag 1."""
     half = dtype if dtype == "bfloat16" else None
     one = jnp.ones((1, 1), jnp.float32 if half else dtype)
@@ -69,13 +68,14 @@ def respond(
 
     def response(d: Any, s: Any) -> jax.Array:
         weight, centre = one * (1 + 1e-9 * (measure == "weight")), jnp.full((1, 1), d, jnp.float32)
-        return layer(x, weight, centre, 0 * one[0], s, taps - 1, half=half)[:, 0, 0]
+        y = layer(x.astype(half or x.dtype), weight, centre, 0 * one[0], s, taps - 1)[:, 0, 0]
+        return y.astype(one.dtype) if half else y
 
     if measure == "curvature":
-        return {"output": jax.hessian(lambda d: response(d, sigma)[1])(delay)}
+        return jax.hessian(lambda d: response(d, sigma)[1])(delay)
     if measure == "widening":
-        return {"output": jax.grad(lambda s: response(delay, s)[1])(sigma)}
-    return {"output": response(delay, jnp.float32(sigma) if measure == "array" else sigma)}
+        return jax.grad(lambda s: response(delay, s)[1])(sigma)
+    return response(delay, jnp.float32(sigma) if measure == "array" else sigma)
 
 
 def _converted(position: np.ndarray, taps: int) -> float:

@@ -1,4 +1,4 @@
-"""Layers with one defect each, by kind. None is known to the strategies or the corpus."""
+"""Layers with one defect each, by kind."""
 
 import math
 from collections.abc import Callable
@@ -169,7 +169,7 @@ def _scaled_gradient(name: str) -> Callable[[float], Layer]:
     return lambda size: _gradient(name, lambda a, g: g * (1 + size))
 
 
-DIALS: dict[str, Callable[[float], Layer]] = {
+SIZED: dict[str, Callable[[float], Layer]] = {
     "relative error in sigma": lambda size: _gaussian(
         lambda a: layer(a, sigma=a.sigma * (1 + size))
     ),
@@ -189,5 +189,5 @@ def defective(*arguments: Any, kind: str, name: str) -> Tensor:
     return DEFECTS[kind][name](Inputs(*arguments))
 
 
-def dialled(*arguments: Any, name: str, size: float) -> Tensor:
-    return DIALS[name](size)(Inputs(*arguments))
+def sized(*arguments: Any, name: str, size: float) -> Tensor:
+    return SIZED[name](size)(Inputs(*arguments))

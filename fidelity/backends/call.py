@@ -1,0 +1,145 @@
+"""What a backend is asked, and what it answers."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+"""Arrays by path, such as `output`, `output[0]` or `params.bias`."""
+
+UNIT = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
+"""The relative error of one rounding."""
+
+
+class Defect(NamedTuple):
+    """A fault to plant while a function runs. `rounding.Rule` says what each kind does."""
+
+    kind: str
+    where: str
+    size: float
+
+
+class Call(NamedTuple):
+    """One evaluation of a function and its gradients."""
+
+    arguments: dict[str, Any]
+    """Trees, passed in order. Their arrays are traced, and any other leaf is a constant."""
+    differentiated: tuple[str, ...] = ()
+    cotangents: Mapping[str, np.ndarray] = {}
+    """By the path of an output, which must have that shape and dtype."""
+    keywords: Mapping[str, Any] = {}
+    jit: bool = True
+    defect: Defect | None = None
+
+    @property
+    def arrays(self) -> Arrays:
+        return {k: v for k, v in leaves(self.arguments).items() if isinstance(v, np.ndarray)}
+
+    def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> "Call":
+        """The call with `change` applied to each float array, cotangents included."""
+
+        def visit(path: str, leaf: Any) -> Any:
+            return (
+                np.asarray(change(leaf))
+                if isinstance(leaf, np.ndarray) and is_float(leaf)
+                else leaf
+            )
+
+        arguments, cotangents = map_leaves(visit, (self.arguments, self.cotangents))
+        return self._replace(arguments=arguments, cotangents=cotangents)
+
+    def lifted(self, dtype: str) -> "Call":
+        return self.changed(
+            lambda array: array.astype(float) if array.dtype.name == dtype else array
+        )
+
+    def apply(self, function: Callable[..., Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs by path, with `arrays` in place of the arguments' own."""
+        arguments = map_leaves(arrays.get, self.arguments)
+        return leaves(function(*arguments.values(), **self.keywords), "output")
+
+
+class Watch(NamedTuple):
+    """Run a call one operation at a time, in float64 wherever it uses `dtype` or a wider float."""
+
+    dtype: str
+    unit: float = 0
+    """Also estimate each element's error, if every operation rounds by this much."""
+    shake: float = 0
+    """Instead of estimating those errors, make them: at random, and this many times as large."""
+    seed: int = 0
+    shared: np.ndarray | None = None
+    """The other side's constants. If given, a long constant outside them counts as rounded."""
+
+
+class Answer(NamedTuple):
+    """The outputs, and the gradient in each differentiated argument under that argument's path.
+
+    All but `values` and `notes` come from a watched run.
+    """
+
+    values: Arrays
+    notes: tuple[str, ...] = ()
+    errors: Mapping[str, np.ndarray] = {}
+    constants: tuple[np.ndarray, ...] = ()
+    """Those that it used. The first array holds the scalars."""
+    operations: Mapping[str, int] = {}
+    """How often it ran each operation that rounds."""
+    narrowest: str = "float64"
+    """The narrowest float that it computed in."""
+    near_kink: bool = False
+    """Whether rounding may have decided a comparison or an index."""
+
+
+class Fault(Exception):
+    """A subject gave no answer of the kind that was asked for. The message is complete."""
+
+
+def summary(error: BaseException) -> str:
+    """An exception in one line."""
+    line = str(error).strip().partition("\n")[0]
+    return line if isinstance(error, Fault) else f"{type(error).__name__}: {line[:300]}"
+
+
+def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
+    """`tree` with `change(path, leaf)` at each leaf of its dicts, lists and tuples."""
+    if isinstance(tree, np.ndarray):
+        return change(path, tree)
+    if isinstance(tree, Mapping):
+        prefix = f"{path}." * bool(path)
+        return {key: map_leaves(change, value, f"{prefix}{key}") for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        items = (map_leaves(change, value, f"{path}[{n}]") for n, value in enumerate(tree))
+        return getattr(tree, "_make", type(tree))(items)
+    return change(path, tree)
+
+
+def leaves(tree: Any, path: str = "") -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    map_leaves(found.setdefault, tree, path)
+    return found
+
+
+def is_float(array: Any) -> bool:
+    """Of any width. NumPy does not count bfloat16 among its floats."""
+    return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
+
+
+def require_outputs(outputs: dict[str, Any], kind: type, wanted: Mapping[str, Any]) -> None:
+    """`wanted` are arrays of the same framework, with the shapes and dtypes that are due."""
+    if not wanted.keys() <= outputs.keys():
+        raise Fault(f"returned {_listed(outputs)}, not {_listed(wanted)}")
+    for path, output in outputs.items():
+        where = f" as {path}" * (path != "output")
+        if not isinstance(output, kind):
+            raise Fault(f"returned a {type(output).__name__}{where}, not an array of its framework")
+        like = wanted.get(path, output)
+        if tuple(output.shape) != tuple(like.shape):
+            raise Fault(f"returned shape {tuple(output.shape)}{where}, not {tuple(like.shape)}")
+        if output.dtype != like.dtype:
+            raise Fault(f"returned dtype {output.dtype}{where}, not {like.dtype}")
+
+
+def _listed(paths: Mapping[str, Any]) -> str:
+    return "one array" if list(paths) == ["output"] else f"a tree of {', '.join([*paths][:3])}"

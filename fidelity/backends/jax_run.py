@@ -1,0 +1,120 @@
+"""Differentiate a JAX function."""
+
+import functools
+import gc
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from fidelity.backends.call import Answer, Call, leaves, require_outputs
+
+NEEDS_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+MOST_KEPT = 24
+"""Every executable holds megabytes."""
+
+
+class Program(NamedTuple):
+    """A call for one set of shapes and dtypes, from its arrays and then its cotangents."""
+
+    jaxpr: ClosedJaxpr
+    paths: list[str]
+    compiled: Callable[..., Any]
+
+
+_programs: dict[Any, Program | Exception] = {}
+
+
+def _differentiate(function: Callable[..., Any], call: Call, *operands: Any) -> dict[str, Any]:
+    arrays = dict(zip(call.arrays, operands, strict=False))
+    cotangents = dict(zip(call.cotangents, operands[len(arrays) :], strict=True))
+
+    def forward(varied: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        outputs = call.apply(function, {**arrays, **varied})
+        require_outputs(outputs, jax.Array, cotangents)
+        return {path: outputs[path] for path in cotangents}, outputs
+
+    if not call.differentiated:
+        return forward({})[1]
+    varied = {path: arrays[path] for path in call.differentiated}
+    _, pull_back, outputs = jax.vjp(forward, varied, has_aux=True)
+    return outputs | pull_back(cotangents)[0]
+
+
+def operands(call: Call) -> list[np.ndarray]:
+    return [*call.arrays.values(), *call.cotangents.values()]
+
+
+def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile: bool) -> Program:
+    """Traced with operands of `dtypes`. What tracing raises is remembered, and raised again."""
+    given = leaves(call.arguments) | {(path,): c for path, c in call.cotangents.items()}
+    fixed = [(k, v.shape if isinstance(v, np.ndarray) else v) for k, v in given.items()]
+    key = (function, compile, *dtypes, *fixed, call.differentiated, *call.keywords.items())
+    if key not in _programs:
+        if len(_programs) == MOST_KEPT:
+            del _programs[next(iter(_programs))]
+        trace = functools.partial(_trace, function, call, dtypes, compile)
+        found = trace()
+        if isinstance(found, TypeError | ValueError) and not isinstance(found, NEEDS_VALUES):
+            # While anything holds JAX's copy of a NumPy constant, JAX reuses that copy, even when
+            # float64 has been switched on or off since.
+            del found
+            _programs.clear()
+            jax.clear_caches()
+            gc.collect()
+            found = trace()
+        _programs[key] = found
+    if isinstance(found := _programs[key], Exception):
+        raise found.with_traceback(None)
+    return found
+
+
+def _trace(
+    function: Callable[..., Any], call: Call, dtypes: list[Any], compile: bool
+) -> Program | Exception:
+    try:
+        with jax.enable_x64(np.dtype(float) in dtypes):
+            types = [
+                jax.ShapeDtypeStruct(array.shape, jax.dtypes.canonicalize_dtype(dtype))
+                for array, dtype in zip(operands(call), dtypes, strict=True)
+            ]
+            differentiate = functools.partial(_differentiate, function, call)
+            traced, shapes = jax.make_jaxpr(differentiate, return_shape=True)(*types)
+            constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in traced.consts]
+            jaxpr = ClosedJaxpr(traced.jaxpr, constants)
+            compiled: Any = jax.jit(jaxpr_as_fun(jaxpr))
+            if compile:
+                compiled = compiled.lower(*types).compile()
+            return Program(jaxpr, sorted(shapes), compiled)
+    except Exception as error:
+        return error.with_traceback(None)
+
+
+def run(function: Callable[..., Any], call: Call) -> Answer:
+    arrays, notes = operands(call), ()
+    dtypes = [array.dtype for array in arrays]
+    with jax.enable_x64(np.dtype(float) in dtypes):
+        if call.jit:
+            try:
+                _, paths, compiled = program(function, call, dtypes, compile=True)
+            except NEEDS_VALUES:
+                notes = ("ran without jit, since it branches on the values of its inputs",)
+            else:
+                return Answer(dict(zip(paths, map(np.asarray, compiled(*arrays)), strict=True)))
+        values = _differentiate(function, call, *jax.device_put(arrays))
+    return Answer({path: np.asarray(value) for path, value in values.items()}, notes)
+
+
+def has_float16() -> bool:
+    try:
+        jax.numpy.asarray(np.ones(3, np.float32)).astype(np.float16).block_until_ready()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

@@ -1,0 +1,111 @@
+"""Load a plain function from a file, and run it with its own framework."""
+
+import hashlib
+import importlib.metadata
+import platform
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fidelity.backends.call import Answer, Call, Fault, Watch, is_float, map_leaves, summary
+from fidelity.backends.rounding import Operation, Rule
+
+FRAMEWORKS = ("jax", "torch")
+OURS = "sparx-fidelity"
+
+Runner = Callable[[Call, Watch | None], Answer]
+
+
+def load(framework: str, path: str, name: str) -> Runner:
+    """Import the file at `path` and wrap its function `name`."""
+    importlib.import_module(framework)
+    file = Path(path)
+    alias = "_subject_" + hashlib.sha256(path.encode()).hexdigest()[:12]
+    if alias not in sys.modules:
+        module = type(sys)(alias)
+        module.__file__ = path
+        sys.modules[alias] = module
+        sys.path.append(str(file.parent))
+        try:
+            # Compiled from source: cached bytecode can miss an edit made within the same second.
+            exec(compile(file.read_bytes(), path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[alias]
+            raise
+    function = getattr(sys.modules[alias], name, None)
+    if not callable(function):
+        raise ImportError(f"it defines no function {name!r}")
+    return wrap(framework, function)
+
+
+def wrap(framework: str, given: Callable[..., Any]) -> Runner:
+    plain = importlib.import_module(f"fidelity.backends.{framework}_run").run
+
+    def function(*arguments: Any, **keywords: Any) -> Any:  # hashable, whatever `given` is
+        return given(*arguments, **keywords)
+
+    def run(call: Call, watch: Watch | None) -> Answer:
+        if watch is None:
+            return plain(function, call)
+        walk = importlib.import_module(f"fidelity.backends.{framework}_walk").walk
+        with np.errstate(all="ignore"):
+            try:
+                return walk(function, call, Rule(watch, call.defect))
+            except Fault:
+                raise
+            except Exception as error:
+                return _unopened(lambda c: plain(function, c), call, watch, summary(error))
+
+    return run
+
+
+def _unopened(plain: Callable[[Call], Answer], call: Call, watch: Watch, why: str) -> Answer:
+    """A function that cannot be walked through counts as one operation in the user's dtype."""
+    values, rule = plain(call).values, Rule(watch, call.defect)
+    floats = [path for path, value in values.items() if is_float(value)]
+    given = {p: a for p, a in {**call.arrays, **call.cotangents}.items() if is_float(a)}
+
+    def run(operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+        new = {p: x.astype(a.dtype) for (p, a), x in zip(given.items(), operands, strict=True)}
+        arguments = map_leaves(new.get, call.arguments)
+        moved = call._replace(arguments=arguments, cotangents={p: new[p] for p in call.cotangents})
+        found = plain(moved).values
+        return [found[path].astype(float) for path in floats]
+
+    operands = [array.astype(float) for array in given.values()]
+    results, errors = [values[path].astype(float) for path in floats], [None] * len(operands)
+    op = Operation("function", "other", operands, [*errors], results, run, watch.dtype)
+    found, bounds = (dict(zip(floats, each, strict=True)) for each in rule(op))
+    rule.near_kink = True
+    return rule.answer(values | found, bounds, f"was measured as a single operation ({why})")
+
+
+def facts(libraries: Sequence[str], lent: Sequence[str]) -> dict[str, str]:
+    """The versions and settings of what this interpreter has loaded."""
+    found = {"python": platform.python_version()}
+    for name in ("numpy", "jax", "jaxlib", "flax", "torch", *libraries):
+        if name in sys.modules:
+            found[name] = importlib.metadata.version(name)
+    found |= {name: _provider(name) for name in lent if name in sys.modules}
+    if jax := sys.modules.get("jax"):
+        found["jax device"] = jax.devices()[0].device_kind
+        found["jax matmul precision"] = str(jax.config.jax_default_matmul_precision)
+    if torch := sys.modules.get("torch"):
+        found["instruction set"] = torch.backends.cpu.get_cpu_capability()
+        found["torch device"] = torch.get_default_device().type
+        found["torch matmul precision"] = torch.get_float32_matmul_precision()
+    return found
+
+
+def _provider(package: str) -> str:
+    """Whose `package` was loaded, judged by where it is. Other distributions may use our names."""
+    home = Path(str(sys.modules[package].__file__)).parents[1]
+    if home.samefile(Path(__file__).parents[2]):
+        return OURS
+    for distribution in importlib.metadata.distributions(path=[str(home)]):
+        if f"{package}/__init__.py" in (distribution.read_text("RECORD") or ""):
+            return f"{distribution.name} {distribution.version}"
+    return "a copy that no distribution installed"

@@ -1,0 +1,271 @@
+"""What rounding can do to one operation, in any framework. docs/score.md gives the reasons.
+
+A backend walks through a function's operations, forward and backward, and hands each to a `Rule`.
+"""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fidelity.backends.call import UNIT, Answer, Arrays, Defect, Watch
+
+Error = np.ndarray | None
+"""The estimated error of each element, or None for an array that nothing has rounded."""
+
+Kind = Literal["step", "select", "switch", "pointwise", "sum", "other"]
+"""step: constant between jumps, as a comparison or floor is. select: moves or picks values without
+rounding. switch: `where`. sum: adds up its operands' elements, or their products."""
+
+LIMITS = {  # the largest finite value, the smallest normal one, and the most that underflow loses
+    "float16": (65504.0, 2.0**-14, 2.0**-24),
+    "bfloat16": (2.0**128 - 2.0**120, 2.0**-126, 2.0**-126),
+    "float32": (2.0**128 - 2.0**104, 2.0**-126, 2.0**-126),
+    "float64": (float(np.finfo(float).max), 2.0**-1022, 2.0**-1022),
+}
+CEILING = 16
+"""How many times its estimate an error may be. A sum of n terms counts n / CEILING roundings."""
+
+
+class Operation(NamedTuple):
+    """One operation that has run. Its floats are given as float64 or complex128."""
+
+    name: str
+    kind: Kind
+    operands: list[np.ndarray]
+    errors: list[Error]
+    results: list[np.ndarray]
+    run: Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+    """The float results for other float operands."""
+    dtype: str = "float64"
+    """The narrowest float that it really ran in."""
+    decides: bool = False
+    """Whether it also gives an index, a truth value or a Python number."""
+
+
+class Rule:
+    """Follows one run: it estimates errors, makes them or plants a defect, as it was asked to."""
+
+    def __init__(self, watch: Watch, defect: Defect | None = None) -> None:
+        self.watch, self.defect = watch, defect
+        self.active = bool(watch.unit or defect)
+        self.alters = bool(watch.shake or defect)
+        self.largest, self.smallest, self.underflow = LIMITS[watch.dtype]
+        self.rng = np.random.default_rng(watch.seed)
+        self.scalars: set[float] = set()
+        self.tables: list[np.ndarray] = []
+        self.operations: Counter[str] = Counter()
+        self.narrowest, self.near_kink = "float64", False
+
+    def answer(self, values: Arrays, errors: dict[str, Error], *notes: str) -> Answer:
+        if self.defect and self.defect.kind == "scale":
+            values[self.defect.where] = values[self.defect.where] * (1 + self.defect.size)
+        known = {path: error for path, error in errors.items() if error is not None}
+        constants = (np.array(sorted(self.scalars)), *self.tables)
+        facts = dict(self.operations), self.narrowest, self.near_kink
+        return Answer(values, notes, known, constants, *facts)
+
+    def lifts(self, dtype: str) -> bool:
+        """Whether a float of this dtype is to run in float64. A narrower one is left as it is."""
+        if UNIT.get(dtype, 1) <= UNIT[self.watch.dtype]:
+            return True
+        self.narrowest = max(self.narrowest, dtype, key=lambda name: UNIT.get(name, 1))
+        return False
+
+    def constant(self, value: np.ndarray) -> tuple[np.ndarray, Error]:
+        """A float64 constant as it was meant, and its error."""
+        if value.size == 1 and value.dtype.kind == "f":
+            number = _as_meant(value.item(), self.watch.dtype)
+            if math.isfinite(number):
+                self.scalars.add(number)
+            if self.defect and self.defect[:2] == ("nudge", repr(number)):
+                number *= 1 + self.defect.size
+            value = np.full(value.shape, number)
+        else:
+            self.tables.append(value)
+        if self.watch.shared is None:
+            return value, None
+        size = np.abs(value)
+        rounded = _is_long(size) & ~np.isin(size, self.watch.shared)
+        # One that float32 or nine digits hold was typed or stored for float32.
+        coarse = (size.astype(np.float32) == size) | _has_digits(size, 9)
+        unit = np.where(coarse, UNIT[self.watch.dtype] / 2, UNIT[self.watch.dtype] / 1024)
+        return value, np.where(rounded, size * unit, 0) if rounded.any() else None
+
+    def __call__(self, op: Operation) -> tuple[list[np.ndarray], list[Error]]:
+        """The results to go on with, and their errors."""
+        if any(array.dtype.kind == "c" for array in (*op.operands, *op.results)):
+            op = op._replace(kind="other" if op.kind != "step" else "step")
+        unit = max(self.watch.unit, UNIT.get(op.dtype, 2.0**-3))
+        rounds = op.kind in ("pointwise", "sum", "other") and bool(op.results)
+        results, errors = op.results, [None] * len(op.results)
+        if self.watch.shake:
+            results = self._shaken(op, unit) if rounds else results
+        elif self.watch.unit:
+            self.near_kink = self.near_kink or _near_kink(op)
+            errors = self._errors(op, unit) if rounds else self._carried(op)  # type: ignore[assignment]
+        if rounds:
+            self.operations[op.name] += 1
+            if self.defect and self.defect.where == f"{op.name} {self.operations[op.name]}":
+                results = [_damaged(result, self.defect) for result in results]
+        return results, list(errors)
+
+    def _size(self, value: np.ndarray) -> np.ndarray:
+        """What a rounding is relative to. Infinity, and a mask's fill value, are never rounded."""
+        size = np.abs(value)
+        if size.size and not size.max() < 0.69 * self.largest:
+            fill = (size >= 0.69 * self.largest) & (size <= self.largest)
+            size = np.where(fill | ~np.isfinite(size), 0, size)
+        return size
+
+    def _used(self, value: np.ndarray, error: Error, unit: float) -> Error:
+        """An operand's error. Another order of the same arithmetic may round even an input."""
+        if error is None and _is_plain(value):
+            return None
+        own = self._size(value) * unit + self.underflow
+        return own if error is None else np.maximum(error, own)
+
+    def _carried(self, op: Operation) -> list[Error]:
+        """An exact operation moves its operands' errors along with their values."""
+        errors: list[Error] = [None] * len(op.results)
+        if op.kind != "step" and any(error is not None for error in op.errors):
+            reach = CEILING * max(1, 2.0**-42 / self.watch.unit)
+            moved = op.run([_moved(*pair, reach) for pair in zip(op.operands, op.errors)])
+            errors = [_gap(a, b) / reach for a, b in zip(moved, op.results, strict=True)]
+        if op.kind == "switch" and len(op.operands) == 2:
+            # Where both formulas agree in the user's dtype, either is the same function.
+            gap = _gap(*op.operands)
+            if (alike := (gap > 0) & (gap < UNIT[self.watch.dtype] * np.abs(op.results[0]))).any():
+                errors = [
+                    np.maximum(np.where(alike, gap, 0), 0 if errors[0] is None else errors[0])
+                ]
+        return errors
+
+    def _errors(self, op: Operation, unit: float) -> list[np.ndarray]:
+        """Each operand's error and the operation's own are independent, so none ever cancels."""
+        used = [self._used(*pair, unit) for pair in zip(op.operands, op.errors, strict=True)]
+        reach = max(1, 2.0**-42 / unit)  # a difference must stand out of float64's own rounding
+        if op.kind == "pointwise":
+            parts = [[_through(op, n, e, reach) for n, e in enumerate(used) if e is not None]]
+        elif op.kind == "sum":
+            parts = [[*both] for both in zip(_through_sum(op, used, unit), self._summing(op, unit))]
+        else:
+            runs = [op.run(self._jittered(op.operands, used, reach)) for _ in range(4)]
+            parts = [
+                [_gap(run[n], result) / reach for run in runs]
+                for n, result in enumerate(op.results)
+            ]
+        errors = []
+        for result, each in zip(op.results, parts, strict=True):
+            total = functools.reduce(np.hypot, each, self._size(result) * unit + self.underflow)
+            if not math.isfinite(total.sum()):
+                total = np.where(np.isfinite(result) & ~np.isnan(total), total, 0)
+            errors.append(total)
+        return errors
+
+    def _summing(self, op: Operation, unit: float) -> list[np.ndarray]:
+        """n nonzero terms, in any order, take at most n roundings, in float32 or wider."""
+        sizes = [self._size(operand) for operand in op.operands]
+        counts = op.run([np.sign(size) for size in sizes])
+        each = min(unit, UNIT["float32"]) / CEILING
+        return [np.abs(t) * (unit + each * np.abs(n)) for t, n in zip(op.run(sizes), counts)]
+
+    def _jittered(
+        self, values: Sequence[np.ndarray], errors: Sequence[Error], reach: float
+    ) -> list[np.ndarray]:
+        def jitter(value: np.ndarray, error: np.ndarray) -> np.ndarray:
+            def noise() -> np.ndarray:
+                return 2 * self.rng.random(value.shape) - 1
+
+            return error * (noise() + 1j * noise() if value.dtype.kind == "c" else noise())
+
+        pairs = zip(values, errors, strict=True)
+        return [v if e is None else _moved(v, jitter(v, e), reach) for v, e in pairs]
+
+    def _shaken(self, op: Operation, unit: float) -> list[np.ndarray]:
+        used = [None if _is_plain(v) else self._size(v) * unit for v in op.operands]
+        results = op.run(self._jittered(op.operands, used, self.watch.shake))
+        if op.kind != "sum":
+            own = [self._size(result) * unit for result in results]
+        else:
+            own = self._summing(op, unit)
+        return self._jittered(results, own, self.watch.shake)
+
+
+def _is_plain(value: np.ndarray) -> bool:
+    """A scalar of a few bits, such as an exponent of 2, which no dtype rounds."""
+    return not value.ndim and not math.frexp(abs(value.item()))[0] * 4096 % 1
+
+
+def _moved(value: np.ndarray, error: Error, reach: float) -> np.ndarray:
+    return value if error is None else np.asarray(value + reach * error)
+
+
+def _gap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.fmax(np.abs(a - b), 0)  # which is 0 between two infinities
+
+
+def _through(op: Operation, n: int, error: np.ndarray, reach: float) -> np.ndarray:
+    """What the error of operand `n` does to the result of a pointwise operation."""
+    if len(op.operands) == 2 and op.name in ("add", "sub", "mul"):
+        return error * np.abs(op.operands[1 - n]) if op.name == "mul" else error
+
+    def towards(sign: int) -> np.ndarray:
+        operands = [*op.operands]
+        operands[n] = _moved(operands[n], error, sign * reach)
+        return np.abs(op.run(operands)[0] - op.results[0])
+
+    # The gentler side, since the other may cross a jump or leave the domain.
+    return np.fmax(np.fmin(towards(1), towards(-1)), 0) / reach
+
+
+def _through_sum(op: Operation, errors: Sequence[Error], unit: float) -> list[np.ndarray]:
+    """The root sum of squares of the terms' errors: the sum of their squares, differentiated."""
+    finite = [np.where(np.isfinite(operand), operand, 0) for operand in op.operands]
+    squares = [np.square(operand) for operand in finite]
+    step = 2.0**-24 / unit  # so that a rounding's square still shows beside its value's
+    raised = [s if e is None else s + np.square(e * step) for s, e in zip(squares, errors)]
+    pairs = zip(op.run(raised), op.run(squares), strict=True)
+    return [np.sqrt(np.nan_to_num(np.abs(a - b), posinf=0)) / step for a, b in pairs]
+
+
+def _near_kink(op: Operation) -> bool:
+    errors = [error for error in op.errors if error is not None]
+    if not errors or not (op.decides or op.kind == "step"):
+        return False
+    if op.name in ("eq", "ne", "lt", "le", "gt", "ge") and len(op.operands) == 2:
+        return bool((np.abs(np.subtract(*op.operands)) < 4 * CEILING * sum(errors)).any())
+    return not op.name.endswith(("_like", "isnan", "isinf", "is_finite")) and "new_" not in op.name
+
+
+def _damaged(result: np.ndarray, defect: Defect) -> np.ndarray:
+    if defect.kind == "round" and result.dtype.kind == "f":
+        fraction, power = np.frexp(result)
+        return np.asarray(np.ldexp(np.round(fraction / defect.size) * defect.size, power))
+    return np.where(np.abs(result) < defect.size, 0, result)  # a cut flushes every value
+
+
+@functools.lru_cache(maxsize=4096)
+def _as_meant(number: float, dtype: str) -> float:
+    """What a function takes from `finfo` in float64, it takes from the user's dtype when it runs."""
+    largest, smallest, _ = LIMITS[dtype]
+    if 0.25 < abs(number) / LIMITS["float64"][0] <= 1:
+        return number / LIMITS["float64"][0] * largest
+    limit = {2 * UNIT["float64"]: 2 * UNIT[dtype], LIMITS["float64"][1]: smallest}.get(abs(number))
+    if limit:
+        return math.copysign(limit, number)
+    short = float(f"{number:.4g}")  # float32(0.1) is 0.1
+    return short if dtype != "float64" and float(np.float32(short)) == number else number
+
+
+def _has_digits(size: np.ndarray, digits: int) -> np.ndarray:
+    scaled = size / 10 ** (np.floor(np.log10(size)) + 1 - digits)
+    return np.abs(scaled - np.rint(scaled)) < 10.0 ** (digits - 14)
+
+
+def _is_long(size: np.ndarray) -> np.ndarray:
+    """More than six digits and twelve bits: a rounding of something, such as sqrt(2 / pi)."""
+    return (np.frexp(size)[0] * 4096 % 1 > 0) & ~_has_digits(size, 6)

@@ -1,0 +1,125 @@
+"""An implementation under test, and where to find it."""
+
+import functools
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fidelity.backends import load
+from fidelity.backends.call import Answer, Call, Defect, Watch, is_float, summary
+from fidelity.backends.foreign import Interpreter
+from fidelity.errors import CannotJudge
+
+
+@dataclass(frozen=True)
+class Source:
+    """A function in a file."""
+
+    framework: str
+    path: Path
+    function: str
+    given: Callable[..., Any] | None = field(default=None, compare=False, repr=False)
+    """The function itself, where there is no need to load it."""
+    token: str = field(default="", repr=False)
+    """Tells given functions apart, and stays the same when one is sent to a worker."""
+
+    @classmethod
+    def of(cls, side: Any) -> "Source":
+        """From a pair such as `("jax", function)`."""
+        framework, function = side if isinstance(side, tuple | list) and len(side) == 2 else ("", 0)
+        if (framework := str(framework).lower()) not in load.FRAMEWORKS or not callable(function):
+            raise CannotJudge(f"expected ('jax' or 'torch', function), not {side!r}")
+        file = getattr(getattr(function, "__code__", None), "co_filename", "")
+        name = getattr(function, "__name__", framework)
+        return cls(framework, Path(file), name, function, uuid.uuid4().hex)
+
+    @classmethod
+    def parse(cls, spec: str) -> "Source":
+        """Read `jax:FILE.py:FUNCTION` or `torch:FILE.py:FUNCTION`."""
+        framework, _, rest = spec.partition(":")
+        file, _, function = rest.rpartition(":")
+        if framework.lower() not in load.FRAMEWORKS or not file or not function:
+            raise CannotJudge(
+                f"subject {spec!r} is not built in, and is not of the form jax:FILE.py:FUNCTION "
+                "or torch:FILE.py:FUNCTION"
+            )
+        path = Path(file).expanduser()
+        if not path.is_file():
+            raise CannotJudge(f"the subject's file {file} does not exist")
+        return cls(framework.lower(), path.absolute(), function)
+
+    @property
+    def name(self) -> str:
+        """What a ledger calls it: no folders, so that rows do not depend on the checkout."""
+        return f"{self.framework}:{self.path.name}:{self.function}"
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """One implementation. It is judged against the oracle, and against `peer` if named."""
+
+    name: str
+    source: Source
+    peer: str | None = None
+    modes: tuple[str, ...] = ()
+    """Those that it runs, by default all."""
+    keywords: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Further arguments for some modes. Those under `""` are for every mode."""
+    lifted: bool = False
+    """Whether it also runs lifted to float64, to see if it is the same function."""
+    python: str | None = None
+    """Another interpreter to run it in."""
+    lent: tuple[str, ...] = ()
+    """Packages of ours that the other interpreter gets, unless it has its own of that name."""
+    defect: Defect | None = None
+
+    def load(self) -> load.Runner:
+        """Import the function, once in each process."""
+        return _load(self.source, self.python, self.lent)
+
+    def run(self, call: Call, mode: str = "", watch: Watch | None = None) -> Answer:
+        if self.keywords:
+            own = {**self.keywords.get("", {}), **self.keywords.get(mode, {})}
+            call = call._replace(keywords={**call.keywords, **own})
+        if not self.defect:
+            return self.load()(call, watch)
+        call = call._replace(defect=self.defect)
+        if watch:
+            return self.load()(call, watch)
+        # A defect can only be planted in a lifted run, whose results are then rounded.
+        dtype = next(array.dtype for array in call.arrays.values() if is_float(array))
+        values = self.load()(call.lifted(dtype.name), Watch(dtype.name)).values
+        return Answer({k: v.astype(dtype) if is_float(v) else v for k, v in values.items()})
+
+    def obstacle(self, dtype: str) -> str | None:
+        """Why this machine cannot run it in `dtype`, whatever its code."""
+        if self.source.framework != "jax" or self.python or dtype != "float16":
+            return None
+        from fidelity.backends import jax_run
+
+        return None if jax_run.has_float16() else "XLA cannot compile it for this instruction set"
+
+    def facts(self, libraries: tuple[str, ...]) -> dict[str, str]:
+        """Describe the interpreter that it was loaded in."""
+        if self.python:
+            return _interpreter(self.python, self.lent).ask(libraries=libraries)
+        return load.facts(libraries, self.lent)
+
+
+_interpreter = functools.cache(Interpreter)
+
+
+@functools.lru_cache(maxsize=64)
+def _load(source: Source, python: str | None, lent: tuple[str, ...]) -> load.Runner:
+    if source.given is not None and not python:
+        return load.wrap(source.framework, source.given)
+    loader = _interpreter(python, lent).load if python else load.load
+    try:
+        return loader(source.framework, str(source.path), source.function)
+    except CannotJudge:
+        raise
+    except (Exception, SystemExit) as error:
+        where = f" in {python}" if python else ""
+        raise CannotJudge(f"cannot load {source.path}{where}: {summary(error)}") from None

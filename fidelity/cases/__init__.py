@@ -1,0 +1,1 @@
+"""Cases: how they are declared, drawn, shrunk and stored."""

@@ -1,0 +1,232 @@
+"""A declaration of a function's inputs, and the cases that follow from it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+from numpy.random import RandomState
+
+from fidelity.cases import recipes, shapes
+from fidelity.cases.case import Case, Layout, Target
+from fidelity.cases.draws import integers, pick
+from fidelity.cases.files import CaseFile
+from fidelity.errors import CannotJudge
+
+Recipe = Mapping[str, Any]
+"""One of the options for each of `Inputs.choices`."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """One argument of an operation.
+
+    Attributes:
+        dims: Its axes, such as `"B D"` or `"3 H"`. A name has the same size wherever it appears.
+        low: The lowest value to try; by default -4.
+        high: The highest; by default 4.
+        differentiated: Whether its gradient is compared.
+        strategy: Given a shape, a Hypothesis strategy for arrays of it, used in place of the range.
+            Drift is measured on frozen cases from the range, so it needs `low` and `high` as well.
+    """
+
+    dims: str = ""
+    low: float | None = None
+    high: float | None = None
+    differentiated: bool = True
+    strategy: Callable[[tuple[int, ...]], st.SearchStrategy[Any]] | None = None
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.range[0] <= self.range[1] < math.inf:
+            raise CannotJudge(f"the input {self.dims!r} needs a finite range, not {self.range}")
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return -4 if self.low is None else self.low, 4 if self.high is None else self.high
+
+
+class Inputs:
+    """All of a suite's arrays and axes. It is complete as it is.
+
+    A suite whose values are particular overrides `choices` and `cook`, and what else it needs to.
+
+    Args:
+        arrays: By path, cotangents included.
+        sizes: The smallest and largest size of each named axis.
+        special: Gives values that are worth hitting exactly. It is called where subjects run.
+    """
+
+    kinds: Sequence[str] = recipes.KINDS
+
+    def __init__(
+        self,
+        arrays: Mapping[str, Input],
+        sizes: Mapping[str, tuple[int, int]],
+        modes: Sequence[str] = ("plain",),
+        targets: Sequence[Target] = (Target(),),
+        special: Callable[[], Sequence[float]] = tuple,
+    ) -> None:
+        self.arrays, self.sizes, self.special = arrays, sizes, special
+        self.modes, self.targets, self.ends = modes, targets, list(sizes.values())
+        # Small, and different on every axis.
+        self.everyday = tuple(int(np.clip(3 + 2 * n, *ends)) for n, ends in enumerate(self.ends))
+        self.small = tuple(int(np.clip(24, *ends)) for ends in self.ends)
+
+    def shape_of(self, path: str, shape: Sequence[int]) -> tuple[int, ...]:
+        known = dict(zip(self.sizes, shape, strict=True))
+        return tuple(int(d) if d.isdecimal() else known[d] for d in self.arrays[path].dims.split())
+
+    def cost(self, layout: Layout) -> float:
+        """The work of judging one case, where the smallest costs about 1."""
+        return 1 + sum(math.prod(self.shape_of(path, layout.shape)) for path in self.arrays) / 2000
+
+    def fits(self, shape: shapes.Shape) -> bool:
+        """Whether a search can afford to stretch several axes to `shape` at once."""
+        return self.cost(Layout(self.modes[0], self.targets[0], shape)) < 20
+
+    def landmarks(self) -> Sequence[Layout]:
+        """The layouts that every run covers."""
+        edges = shapes.edges(self.ends, self.everyday, self.fits)
+        every = dict.fromkeys([*shapes.corners(self.ends, self.everyday), *edges])
+        return [Layout(m, t, shape) for m in self.modes for t in self.targets for shape in every]
+
+    def shapes(self) -> st.SearchStrategy[tuple[int, ...]]:
+        return shapes.drawn(self.ends, self.small, self.fits)
+
+    def choices(self) -> Mapping[str, Sequence[Any]]:
+        """What a recipe decides, each with its options from the simplest on."""
+        options = ("uniform",) * 4 + (*self.kinds, *[recipes.SPECIAL] * 2 * bool(self.special()))
+        return dict.fromkeys(self.arrays, options)
+
+    def cook(self, layout: Layout, recipe: Recipe, rng: RandomState) -> Case:
+        """The case that `recipe` describes. What it leaves out is uniform."""
+        arrays: dict[str, np.ndarray] = {}
+        for path, each in self.arrays.items():
+            kind, size = recipe.get(path, "uniform"), self.shape_of(path, layout.shape)
+            special = self.special() if kind == recipes.SPECIAL else ()
+            arrays[path] = recipes.within(kind, *each.range, size, rng, [*arrays.values()], special)
+        return self.assemble(layout, arrays)
+
+    def assemble(self, layout: Layout, arrays: Mapping[str, Any]) -> Case:
+        dtype = "float64" if layout.target.lifted else layout.target.dtype
+        return Case(layout, {path: np.asarray(a, dtype, order="C") for path, a in arrays.items()})
+
+    def corpus(self, layout: Layout) -> tuple[list[Case], list[Case]]:
+        """A landmark's frozen cases: everyday ones, which give the typical error, and hard ones."""
+        if any(each.strategy and None in (each.low, each.high) for each in self.arrays.values()):
+            return [], []
+        rng, values = recipes.generator(0, *layout.shape), list(self.arrays)[:-1]
+        hard: list[Recipe] = [{}, dict.fromkeys(values, self.kinds[sum(layout.shape) % 7 + 1])]
+        if layout.shape in shapes.corners(self.ends, self.everyday):
+            hard = [{path: kind} for path in self.arrays for kind in recipes.BASIC[1:]]
+            hard += [dict.fromkeys(values, k) for k in self.kinds if k not in recipes.BASIC]
+        everyday = [self.cook(layout, {}, rng) for _ in range(32 * (layout.shape == self.everyday))]
+        return everyday, [self.cook(layout, recipe, rng) for recipe in hard]
+
+    def cases(self, layout: Layout, count: int = 1, salt: int = 0) -> st.SearchStrategy[list[Case]]:
+        """The case of a drawn recipe, then `count - 1` that each redraw about half of its choices.
+
+        Hypothesis draws a recipe, not every number: that is many times faster, and it makes
+        structure such as a lone impulse likely.
+        """
+        choices = self.choices()
+
+        def family(drawn: tuple[Any, ...], given: dict[str, Any], seed: int) -> list[Case]:
+            rng = recipes.generator(salt, seed)
+            relatives = [
+                [
+                    options[int(2 * roll * len(options))] if roll < 0.5 else chosen
+                    for chosen, options, roll in zip(drawn, choices.values(), rolls, strict=True)
+                ]
+                for rolls in rng.random_sample((0 if given else count - 1, len(drawn))).tolist()
+            ]
+            cases = [
+                self.cook(layout, dict(zip(choices, each, strict=True)), rng)
+                for each in [drawn, *relatives]
+            ]
+            return [self.assemble(layout, {**cases[0].arrays, **given})] if given else cases
+
+        recipe = st.tuples(*map(pick, choices.values()))
+        return st.builds(family, recipe, self.given(layout.shape), integers(0, 2**32))
+
+    def given(self, shape: Sequence[int]) -> st.SearchStrategy[dict[str, Any]]:
+        """The arrays that come from the user's own strategies."""
+
+        def checked(arrays: dict[str, Any]) -> dict[str, Any]:
+            for path, array in arrays.items():
+                if np.shape(array) != (wanted := self.shape_of(path, shape)):
+                    found = np.shape(array)
+                    raise CannotJudge(f"the strategy of {path} gave shape {found}, not {wanted}")
+            return arrays
+
+        own = {k: a.strategy(self.shape_of(k, shape)) for k, a in self.arrays.items() if a.strategy}
+        return st.fixed_dictionaries(own).map(checked)
+
+    def cut(self, case: Case, axis: str, start: int, length: int) -> Case:
+        """`case` with only a part of one axis."""
+
+        def part(path: str, array: np.ndarray) -> np.ndarray:
+            dims = self.arrays[path].dims.split()[: array.ndim]
+            return array[
+                tuple(slice(start, start + length) if d == axis else slice(None) for d in dims)
+            ]
+
+        sizes = dict(zip(self.sizes, case.layout.shape, strict=True)) | {axis: length}
+        arrays = {path: part(path, case[path]) for path in self.arrays}
+        return self.assemble(case.layout._replace(shape=tuple(sizes.values())), arrays)
+
+    def admits(self, case: Case) -> bool:
+        """Whether a stored or shrunk case lies in the declared domain."""
+        sizes = zip(case.layout.shape, self.ends, strict=True)
+        ranged = {path: each.range for path, each in self.arrays.items() if not each.strategy}
+        slack = max(1e-5, 2 * Target(case.layout.target.dtype).unit)
+        return all(least <= size <= most for size, (least, most) in sizes) and all(
+            np.allclose(wide := case[path].astype(float), np.clip(wide, *ends), slack, 0)
+            for path, ends in ranged.items()
+        )
+
+    def in_mode(self, case: Case, mode: str) -> Case | None:
+        """The same arrays as a case of another mode, if they make one."""
+        return Case(case.layout._replace(mode=mode), case.arrays)
+
+    def describe(self, case: Case) -> str:
+        """`case` in a few words."""
+        sizes = [f"{dim}={size}" for dim, size in zip(self.sizes, case.layout.shape, strict=True)]
+        short = {
+            k: a.ravel() for k, a in case.arrays.items() if a.size <= 3 and "cotangent" not in k
+        }
+        words = sizes + [f"{path} {' '.join(map(str, array))}" for path, array in short.items()]
+        return ", ".join(words) or "the given inputs"
+
+    def traits(self, case: Case) -> Mapping[str, float]:
+        """Positive measures of a case, which reports plot the error against."""
+        return {"size": case.size}
+
+    def read(self, file: CaseFile, target: Target | None) -> tuple[Case, list[str]]:
+        """The case in a file, with notes on anything that was left out."""
+        arrays = {k: file.arrays[k.lower()] for k in self.arrays if k.lower() in file.arrays}
+        if missing := [path for path in self.arrays if path not in (*arrays, "cotangent")]:
+            raise CannotJudge(f"a case needs {', '.join(missing)}")
+        known: dict[str, int] = {}
+        for path, array in arrays.items():
+            dims = self.arrays[path].dims.split()
+            if array.dtype.kind not in "biuf" or not array.size or np.isnan(array).any():
+                raise CannotJudge(f"{path} must hold real numbers, and no NaN")
+            wanted = [
+                int(dim) if dim.isdecimal() else known.setdefault(dim, size)
+                for dim, size in zip(dims, array.shape, strict=False)
+            ]
+            if len(dims) != array.ndim or tuple(wanted) != array.shape:
+                raise CannotJudge(
+                    f"{path} has shape {array.shape}, not [{' '.join(dims)}] with {known}"
+                )
+        layout = Layout(
+            self.modes[0], target or self.targets[0], tuple(map(known.__getitem__, self.sizes))
+        )
+        if "cotangent" in self.arrays.keys() - arrays.keys():
+            size = self.shape_of("cotangent", layout.shape)
+            arrays["cotangent"] = np.asarray(RandomState(0).standard_normal(size))
+        notes = [f"ignored the array {k!r}" for k in file.arrays.keys() - map(str.lower, arrays)]
+        return self.assemble(layout, arrays), notes

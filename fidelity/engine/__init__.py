@@ -1,1 +1,0 @@
-"""Cases go through subjects and an oracle, and come out as scores."""

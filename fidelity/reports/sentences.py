@@ -1,0 +1,197 @@
+"""The sentences that every format shares. They are plain text, to be escaped by the format."""
+
+from collections import Counter
+
+from fidelity.ledger.policy import FAILING
+from fidelity.ledger.run import Failure, Result, Run, SuiteRun
+from fidelity.ledger.selftest import SelfTest
+from fidelity.suite import ORACLE
+from fidelity.text import count, figure, told_apart
+
+
+def headline(run: Run) -> str:
+    """The verdict in one sentence."""
+    if run.error:
+        return f"could not judge: {run.error}"
+    results = [result for suite in run.suites for result in suite.results]
+    if run.passed:
+        return f"holds: all {count(len(results), 'row')} are within their limits"
+    verdicts = Counter(result.verdict for result in results if result.verdict in FAILING)
+    parts = [f"{number} {verdict}" for verdict, number in verdicts.most_common()]
+    if changed := sum(len(suite.changed_departures) for suite in run.suites):
+        parts.append(f"{'' if parts else 'none broken, but '}{count(changed, 'departure')} changed")
+    failed = ", ".join(parts)
+    blamed = dict.fromkeys(
+        failure.blamed for suite in run.suites for failure in suite.failures if failure.blamed
+    )
+    at_fault = f"; at fault: {', '.join(blamed)}" if blamed else ""
+    return f"fails: of {count(len(results), 'row')}, {failed}{at_fault}"
+
+
+def scope(run: SuiteRun) -> str:
+    """What was judged, and by what."""
+    limits = f"against revision {run.revision}" if run.revision else "against the ceilings"
+    effort = f"{count(run.search.cases, 'case')} on {count(run.search.shapes, 'shape')}"
+    return f"{run.suite}: {effort} in {run.seconds:.0f} s, {limits}"
+
+
+def failure_lines(failure: Failure) -> list[str]:
+    """Who is wrong, on what, by how much, and how to see it again."""
+    found = failure.found
+    lines = [*(failure.cause or [_blame(failure)])]
+    lines.append(f"{'smallest ' if failure.file else ''}case: {found.case}")
+    if not failure.fault:
+        values = "   ".join(f"{name} {value}" for name, value in told_apart(found.values).items())
+        lines.append(f"at {found.index}: {values}")
+    if failure.also:
+        lines.append(f"also broken: {count(len(failure.also), 'more row')} of this mode")
+    lines += [failure.hint] if failure.hint else []
+    return lines + ([f"replay: {failure.replay}"] if failure.replay else [])
+
+
+def _blame(failure: Failure) -> str:
+    culprit, score = failure.blamed, (failure.worst or failure.found).score
+    off = f"{figure(score)} roundings (tolerance {figure(failure.tolerance)})"
+    others = {name: score for name, score in failure.scores.items() if name != culprit}
+    if failure.fault:
+        return f"{culprit} gave no answer: {failure.fault}"
+    if failure.reference != ORACLE:
+        return f"the two are {off} apart; {culprit} is the further from the oracle"
+    if score == float("inf"):
+        sentence = f"{culprit} gives NaN or infinity, or is off by more than a score can hold"
+    else:
+        sentence = f"{culprit} is off by {off}"
+    for name, theirs in others.items():
+        if name in failure.wrong:
+            sentence += f"; {name} is off too, by {figure(theirs)}"
+        else:
+            sentence += f"; {name} is within {figure(theirs)}, so {culprit} is the one that moved"
+    return sentence
+
+
+def result_line(result: Result) -> str:
+    """Why a row has its verdict."""
+    score = figure(result.score)
+    was, now = result.recorded_typical, result.typical
+    change = f"typical error {figure(was)} -> {figure(now)}"
+    change += f" ({figure(now / was)} times)" if was and now else ""
+    return {
+        "broken": f"worst score {score}, tolerance {figure(result.tolerance)}",
+        "drifted": change,
+        "improved": change,
+        "missing": "the ledger has this row and the run does not",
+        "unrecorded": "the run has this row and the ledger does not; run `fidelity record`",
+        "within": f"worst score {score}, tolerance {figure(result.tolerance)}",
+        "identical": "the same bits as recorded",
+    }[result.verdict]
+
+
+def observations(run: SuiteRun) -> list[str]:
+    """What else a reader should know: departures, changed bits, and the likely cause."""
+    lines = list(run.notes)
+    if run.departures and run.revision and not run.changed_departures:
+        lines.append(f"{count(len(run.departures), 'known departure')} ran as recorded")
+    landed: Counter[str] = Counter()
+    for (*_, name), cases in {
+        (*result.key[:2], name): cases
+        for result in sorted(run.results, key=lambda result: sum(result.departures.values()))
+        for name, cases in result.departures.items()
+    }.items():
+        landed[name] += cases
+    if landed:
+        listed = ", ".join(f"{name} ({cases:,})" for name, cases in landed.most_common())
+        lines.append(f"departures, each judged by that side's own rule: {listed}")
+    lines += _reach(run.results)
+    if run.revision is None or run.search.cases == 0 or not any(r.typical for r in run.results):
+        return lines
+    verdicts = Counter(result.verdict for result in run.results)
+    if verdicts["within"]:
+        lines.append(f"bits changed, at the same accuracy, in {count(verdicts['within'], 'row')}")
+    if verdicts["improved"]:
+        lines.append("accuracy improved; `fidelity record` tightens the limits")
+    if run.verdict != "identical":
+        lines.append(likely_cause(run))
+    return lines
+
+
+def sharpness(results: list[Result]) -> dict[str, float]:
+    """For each quantity, the smallest relative error that would have shown in every mode."""
+    best: dict[tuple[object, ...], float] = {}
+    for row in results:
+        if row.sharpness:
+            place = (row.quantity, row.mode, row.subject, row.key.target._replace(lifted=False))
+            best[place] = min(row.sharpness, best.get(place, row.sharpness))
+    found = dict.fromkeys((place[0] for place in best), 0.0)
+    for (quantity, *_), size in best.items():
+        found[quantity] = max(size, found[quantity])
+    return {str(quantity): size for quantity, size in found.items()}
+
+
+def _reach(results: list[Result]) -> list[str]:
+    """How sharp a pass was, and what it left out."""
+    lines = []
+    if (sizes := sharpness(results)) and not any(row.verdict == "broken" for row in results):
+        bluntest = max(sizes, key=sizes.__getitem__)
+        lines.append(
+            f"a relative error of {figure(sizes[bluntest])} would have shown in each quantity"
+            + f"; the least sharp is the {bluntest}" * (sizes[bluntest] > 2 * min(sizes.values()))
+        )
+    unjudged: dict[str, Counter[str]] = {}
+    for row in results:
+        unjudged.setdefault(str(row.key.target), Counter()).update(row.unjudged)
+    for target, reasons in unjudged.items():
+        if reasons:
+            listed = ", ".join(f"{count(n, 'element')} ({why})" for why, n in reasons.most_common())
+            lines.append(f"not judged in {target}: {listed}")
+    return lines
+
+
+def likely_cause(run: SuiteRun) -> str:
+    if run.environment_changes:
+        return (
+            f"the environment differs from the recorded one: {'; '.join(run.environment_changes)}"
+        )
+    return "the environment is the recorded one, so look for a change in the code"
+
+
+def selftest_headline(test: SelfTest) -> str:
+    def share(role: str) -> str:
+        trials = [trial for trial in test.trials if trial.role == role]
+        return f"{sum(trial.as_expected for trial in trials)} of {len(trials)}"
+
+    floors = [trial.floor or float("inf") for trial in test.trials if trial.role == "floor"]
+    return (
+        f"{'holds' if test.passed else 'fails'}: caught {share('defect')} defects, passed "
+        f"{share('rewrite')} correct rewrites"
+        + (f", highest detection floor {figure(max(floors))}" if floors else "")
+    )
+
+
+def selftest_tables(test: SelfTest) -> list[tuple[tuple[str, ...], list[tuple[str, ...]]]]:
+    """The header and rows for the defects, the rewrites, the detection floors and the totals."""
+    headers = {
+        "defect": ("kind", "defect", "corpus", "search", "caught by", "score", "on"),
+        "rewrite": ("framework", "correct rewrite", "verdict", "highest score"),
+        "floor": ("error", "smallest caught", "caught by"),
+        "totals": ("defects", "planted", "caught", "by the corpus alone", "by the search alone"),
+    }
+    rows: dict[str, list[tuple[str, ...]]] = {role: [] for role in headers}
+    words = {True: "yes", False: "no", None: "-"}
+    for t in test.trials:
+        verdict, by = (
+            f"REJECTED by {t.caught_by}" if t.caught_by else "passed",
+            t.caught_by or "MISSED",
+        )
+        apart = words[t.by_corpus], words[t.by_search]
+        rows[t.role].append(
+            {
+                "defect": (t.kind, t.name, *apart, by, figure(t.score), t.case or ""),
+                "rewrite": (t.kind, t.name, verdict, figure(t.score)),
+                "floor": (t.name, figure(t.floor), by),
+            }[t.role]
+        )
+    for name, derived in (("written with the suite", False), ("derived from the reference", True)):
+        some = [t for t in test.trials if t.by_corpus is not None and t.derived == derived]
+        counts = zip(*((1, t.as_expected, t.by_corpus, t.by_search) for t in some), strict=True)
+        rows["totals"] += [(name, *(str(sum(each)) for each in counts))] if some else []
+    return [(headers[role], rows[role]) for role in headers if rows[role]]

@@ -1,0 +1,1 @@
+"""Exact values, and the scales that errors are measured on."""

@@ -1,0 +1,1 @@
+"""Planning a search, running it in workers, and keeping what it finds."""

@@ -1,0 +1,128 @@
+"""Who is at fault for a failure, and on a measured scale, which of the two questions failed."""
+
+import math
+
+import numpy as np
+
+from fidelity.backends.call import Answer, Arrays, map_leaves
+from fidelity.backends.rounding import CEILING
+from fidelity.backends.subject import Subject
+from fidelity.scales.reference import Reference, gap
+from fidelity.search.judge import Finding
+from fidelity.suite import ORACLE, Key, Suite
+from fidelity.text import figure, told_apart
+
+
+def of(suite: Suite, key: Key, worst: Finding, tied: bool) -> tuple[str | None, list[str]]:
+    """The side to blame, if that is known, and sentences that say what is wrong."""
+    oracle = suite.oracles[key.mode]
+    if key.reference != oracle.name:  # of two that disagree, the one further from the oracle
+        return max((key.subject, key.reference), key=worst.scores.__getitem__), []
+    if oracle.scale != "measured" or worst.fault:
+        return key.subject, []
+    (subject,) = (each for each in suite.subjects if each.name == key.subject)
+    reference, path = Reference.of(suite, worst.case), suite.path(key)
+    other, known = ("the oracle", key.subject) if oracle.name == ORACLE else (oracle.name, None)
+    amount = _amount(worst, key.subject)
+    if tied:
+        return None, [
+            f"{key.subject} and {other} differ only at a tie or kink, {amount}",
+            "to accept that: departures=[fidelity.TIES]",
+        ]
+    try:
+        with np.errstate(all="ignore"):
+            answer = reference.run(subject)
+            same = not key.target.lifted and _same_function(reference, subject, answer, path)
+    except Exception:
+        return known, [f"{key.subject} and {other} differ in {key.target.dtype}, {amount}"]
+    if reference.narrows(answer):
+        return key.subject, [
+            f"{key.subject} is less accurate than {other}: it computes in {answer.narrowest} inside",
+            f"they differ {amount}",
+        ]
+    if same:
+        roundings = (
+            f"{figure(worst.score)} roundings, against a limit of {figure(suite.limit(key))}"
+        )
+        return key.subject, [
+            f"{key.subject} is the same function as {other}, but less accurate in {key.target.dtype}",
+            f"they differ {amount}" + f": {roundings}" * (worst.score < math.inf),
+        ]
+    lines = [f"{key.subject} is another function than {other}: in float64 they differ {amount}"]
+    if path not in reference.call.differentiated or not _outputs_agree(reference, answer):
+        return known, lines
+    blamed, line = _by_differences(reference, subject, answer.values, path, worst.element)
+    return known or blamed, lines + line
+
+
+def _amount(worst: Finding, subject: str) -> str:
+    got, right = worst.values[subject], [*worst.values.values()][-1]
+    shown = " against ".join(told_apart({"got": got, "right": right}).values())
+    share = abs(got - right) / abs(right) if right and math.isfinite(got - right) else math.inf
+    if share == math.inf:
+        return f"with {shown}"
+    size = f"{figure(100 * share)}%" if 0.001 <= share < 10 else f"{figure(share)} of the value"
+    return f"by {size} ({shown})"
+
+
+def _same_function(reference: Reference, subject: Subject, answer: Answer, path: str) -> bool:
+    """A lifted row has said so already, unless there is none or the user's dtype is float64."""
+    if subject.lifted and reference.dtype != "float64":
+        return True
+    allowed = CEILING * reference.errors_of_both(subject, answer)[path]
+    value = reference.exact[path]
+    return not ((gap(answer.values[path], value) > allowed) & ~np.isnan(value)).any()
+
+
+def _outputs_agree(reference: Reference, answer: Answer) -> bool:
+    return not any(
+        (gap(answer.values[path], reference.exact[path]) > CEILING * reference.as_run[path]).any()
+        for path in reference.call.cotangents
+    )
+
+
+def _by_differences(
+    reference: Reference, subject: Subject, values: Arrays, path: str, at: tuple[int, ...]
+) -> tuple[str | None, list[str]]:
+    """Whose gradient is the derivative of its own output, at one element."""
+    sides = {subject: values[path][at], reference.side: reference.exact[path][at]}
+    apart = abs(np.subtract(*sides.values()))
+    try:
+        slopes = {side: _slope(reference, side, path, at, apart) for side in sides}
+    except Exception:
+        return None, []
+    scale = np.nan_to_num(apart / 4, nan=1e-4 * abs(sides[reference.side]), posinf=0)
+    if not all(abs(left - right) <= scale for left, right in slopes.values()):
+        return None, []  # a kink, or a difference too small for this method
+    wrong = [side.name for side in sides if not abs(np.mean(slopes[side]) - sides[side]) <= scale]
+    shown = f"finite differences give {np.mean(slopes[subject]):.6g}"
+    if len(wrong) != 1:
+        return None, [f"{shown}, so neither gradient is the derivative"] if wrong else []
+    return wrong[0], [f"{shown}, so {wrong[0]}'s gradient is not the derivative of its output"]
+
+
+def _slope(
+    reference: Reference, side: Subject, path: str, at: tuple[int, ...], apart: float
+) -> tuple[float, float]:
+    """From the left and from the right, at the step where the two come closest."""
+    call, array = reference.call, reference.call.arrays[path]
+    start = reference.run(side).values
+
+    def towards(step: float) -> float:
+        moved = array.copy()
+        moved[at] += step
+        arguments = map_leaves({path: moved}.get, call.arguments)
+        values = reference.run(side, call._replace(arguments=arguments)).values
+        changes = (
+            np.where(values[p] == start[p], 0, values[p] - start[p]) * c
+            for p, c in call.cotangents.items()
+        )
+        return float(sum(change.sum() for change in changes) / (moved[at] - array[at]))
+
+    size = abs(float(array[at])) or 1
+    pairs = []
+    for step in dict.fromkeys((1e-4 * size, 1e-6 * size, 1e-6)):
+        pairs.append((towards(-step), towards(step)))
+        if abs(np.subtract(*pairs[-1])) <= apart / 100:
+            break
+    return min(pairs, key=lambda pair: np.nan_to_num(abs(pair[0] - pair[1]), nan=np.inf))

@@ -1,0 +1,212 @@
+"""Run a batch of cases through every subject and the oracle, and score each element."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fidelity.backends.call import Answer, summary
+from fidelity.backends.subject import Subject
+from fidelity.cases.case import Case, Target
+from fidelity.errors import CannotJudge
+from fidelity.scales import wide
+from fidelity.scales.reference import Reference
+from fidelity.suite import ORACLE, Departure, Exact, Key, Suite
+
+
+class Finding(NamedTuple):
+    """How one row did on one case."""
+
+    case: Case
+    score: float
+    absolute: float
+    """The largest absolute difference in the case, which need not be at the worst element."""
+    element: tuple[int, ...]
+    values: dict[str, float]
+    """Each subject's value at the worst element, and the oracle's."""
+    scores: dict[str, float]
+    """Each subject's worst score against the oracle on this case."""
+    fault: str | None
+
+
+class Side:
+    """One subject's values of one quantity beside the oracle's, flattened to `[cases, elements]`."""
+
+    def __init__(self, path: str, answers: Sequence[Answer | str | None], exact: Exact) -> None:
+        value = wide.high(exact.value)
+        self.shape, self.loss = value.shape[1:], exact.loss
+        self.ran = np.array([answer is not None for answer in answers])
+        self.faults = {n: answer for n, answer in enumerate(answers) if isinstance(answer, str)}
+        self.departures: Counter[str] = Counter()
+        self.notes = {note for a in answers if isinstance(a, Answer) for note in a.notes}
+        got = np.full(value.shape, np.nan)
+        for n, answer in enumerate(answers):
+            if isinstance(answer, Answer):
+                if path not in answer.values:
+                    self.faults[n] = f"returned no {path}"
+                elif (array := answer.values[path]).shape != self.shape:
+                    self.faults[n] = f"returned shape {array.shape}, not {self.shape}"
+                else:
+                    got[n] = array
+        with np.errstate(invalid="ignore"):
+            error = got - value
+        if isinstance(exact.value, wide.Wide):
+            error -= exact.value.low
+        elif np.isinf(value).any():
+            error[got == value] = 0
+
+        def flat(array: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(array, value.shape).reshape(len(answers), -1)
+
+        self.got, self.error, self.exact = (a.reshape(len(a), -1) for a in (got, error, value))
+        self.scale = flat(exact.scale)
+        answered = self.ran & [n not in self.faults for n in range(len(answers))]
+        self.unjudged = {
+            why: flat(mask) & answered[:, None] for why, mask in exact.unjudged.items()
+        }
+
+    def scores(self, error: np.ndarray, scale: np.ndarray, unit: float) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            scores = np.abs(error) / scale / unit
+        scores[np.isnan(scores)] = np.inf
+        for mask in self.unjudged.values():
+            scores[mask] = 0
+        return scores
+
+
+@dataclass
+class Scores:
+    """How one row did on a batch of cases."""
+
+    key: Key
+    cases: Sequence[Case]
+    sides: dict[str, Side]
+    oracle: str
+
+    def __post_init__(self) -> None:
+        self.side = side = self.sides[self.key.subject]
+        self.peer = peer = self.sides.get(self.key.reference)
+        self.ran = side.ran if peer is None else side.ran & peer.ran
+        if peer is None:
+            self.elements = side.scores(side.error, side.scale, self.key.target.unit)
+        else:
+            # Subtracting the errors, not the values, takes out what a departure accounts for.
+            scale = np.maximum(side.scale, peer.scale)
+            self.elements = side.scores(side.error - peer.error, scale, self.key.target.unit)
+            for mask in peer.unjudged.values():
+                self.elements[mask] = 0
+        self.worst = np.where(self.ran, self.elements.max(axis=1), 0)
+
+    def finding(self, n: int) -> Finding:
+        """The details of case `n`."""
+        side, peer, at = self.side, self.peer, int(self.elements[n].argmax())
+        difference = np.abs(side.error[n] if peer is None else side.got[n] - peer.got[n])
+        for mask in side.unjudged.values():
+            difference[mask[n]] = 0
+        present = {name: other for name, other in self.sides.items() if other.ran[n]}
+        return Finding(
+            case=self.cases[n],
+            score=float(self.worst[n]),
+            absolute=float(np.nan_to_num(difference.max(), nan=np.inf, posinf=np.inf)),
+            element=tuple(int(i) for i in np.unravel_index(at, side.shape)),
+            values={name: float(other.got[n, at]) for name, other in present.items()}
+            | {"exact" if self.oracle == ORACLE else self.oracle: float(side.exact[n, at])},
+            scores={
+                name: float(other.scores(other.error, other.scale, self.key.target.unit)[n].max())
+                for name, other in present.items()
+            },
+            fault=side.faults.get(n) or (peer.faults.get(n) if peer else None),
+        )
+
+
+def judge(suite: Suite, cases: Sequence[Case]) -> Iterator[Scores]:
+    """Score `cases`, which share a layout, on every row that the suite has for it."""
+    mode, plain, _ = cases[0].layout
+    for target in dict.fromkeys([plain, plain._replace(lifted=True)]):
+        if suite.running(mode, target):
+            yield from judge_on(suite, cases, target)
+
+
+def judge_on(suite: Suite, cases: Sequence[Case], target: Target) -> Iterator[Scores]:
+    """The same for one target: the cases' own, or that one lifted."""
+    mode = cases[0].layout.mode
+    oracle, answers, landed, notes = suite.oracles[mode], {}, {}, {}
+    for subject in suite.running(mode, target):
+        own = [d for d in suite.departures if d.covers and subject.name in d.subjects]
+        landed[subject] = [next((d for d in own if d.covers and d.covers(c)), None) for c in cases]
+        answers[subject] = [
+            None if departure and not departure.rule else _answer(suite, subject, case, target)
+            for case, departure in zip(cases, landed[subject], strict=True)
+        ]
+        if target.lifted:  # float64 is only our instrument, so what it breaks is nobody's fault
+            causes = [answer for answer in answers[subject] if isinstance(answer, str)][:1]
+            notes[subject] = {f"could not be run in float64: {cause}" for cause in causes}
+            answers[subject] = [a if isinstance(a, Answer) else None for a in answers[subject]]
+    exact = dict(oracle.exact(suite, cases, target, answers))
+    for subject, departures in landed.items():
+        for rule in dict.fromkeys(d.rule for d in departures if d and d.rule):
+            among = [n for n, d in enumerate(departures) if d and d.rule is rule]
+            given = {subject: [answers[subject][n] for n in among]}
+            theirs = rule.exact(suite, [cases[n] for n in among], target, given)[subject]
+            exact[subject] = {p: _patched(e, theirs[p], among) for p, e in exact[subject].items()}
+    for path, quantity in oracle.quantities.items():
+        sides = {}
+        for subject, given in answers.items():
+            sides[subject.name] = side = Side(path, given, exact[subject][path])
+            side.notes |= notes.get(subject, set())
+            side.departures.update(d.name for d in landed[subject] if d)
+            for departure in () if target.lifted else suite.departures:
+                _allow(suite, departure, subject, quantity, cases, side)
+        for subject, reference in suite.pairs(mode, target):
+            key = Key(mode, target, subject.name, reference, quantity)
+            yield Scores(key, cases, sides, oracle.name)
+
+
+def finding(suite: Suite, key: Key, case: Case) -> Finding | None:
+    """How one row does on one case, if it can run it."""
+    rows = (row for row in judge_on(suite, [case], key.target) if row.key == key and row.ran[0])
+    return next((row.finding(0) for row in rows), None)
+
+
+def _answer(suite: Suite, subject: Subject, case: Case, target: Target) -> Answer | str:
+    subject.load()
+    try:
+        if target.lifted:
+            return Reference.of(suite, case).run(subject)
+        return subject.run(suite.call_on(case), case.layout.mode)
+    except (CannotJudge, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        return summary(error)
+
+
+def _patched(exact: Exact, part: Exact, among: list[int]) -> Exact:
+    """`exact`, with `part` in place of the cases `among`."""
+    count = exact.value.shape[0]
+    order = np.arange(count)
+    order[among] = count + np.arange(len(among))
+    value, scale = (
+        wide.concatenate(both, 0)[order] for both in zip(exact[:2], part[:2], strict=True)
+    )
+    return Exact(value, scale)
+
+
+def _allow(
+    suite: Suite,
+    loss: Departure,
+    subject: Subject,
+    quantity: str,
+    cases: Sequence[Case],
+    side: Side,
+) -> None:
+    if (
+        loss.factor
+        and subject.name in loss.subjects
+        and quantity in (loss.quantities or [quantity])
+    ):
+        calls = (suite.call_on(case).changed(lambda array: array.astype(float)) for case in cases)
+        factors = np.array([loss.factor(*call.arguments.values()) for call in calls])
+        side.scale = side.scale * np.maximum(factors, 1)[:, None]
+        side.departures += Counter({loss.name: int((factors > 2).sum())})

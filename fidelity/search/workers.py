@@ -1,0 +1,116 @@
+"""The processes that subjects run in.
+
+A subject never runs in the caller's process, even with one job. That keeps a crash from taking the
+report with it, and gives every run the same thread and precision settings.
+"""
+
+import functools
+import hashlib
+import os
+import shutil
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import loky
+import platformdirs
+
+from fidelity import environment
+from fidelity.backends.serve import follow_parent
+from fidelity.errors import CannotJudge
+
+T = TypeVar("T")
+
+MOST_CACHED_FILES = 5000
+
+
+class Workers:
+    """A pool that leaves no process behind, however its `with` block ends."""
+
+    lost: type[BaseException] = loky.BrokenProcessPool
+    alike = True
+    """Whether every worker is sure to have the same environment."""
+
+    def __init__(self, jobs: int | None = None) -> None:
+        if jobs is not None and jobs < 1:
+            raise CannotJudge(f"jobs must be at least 1, not {jobs}")
+        # Every worker holds both frameworks, so a large machine is not filled by default.
+        self.jobs = jobs or min(loky.cpu_count(), 4)
+
+    def __enter__(self) -> Self:
+        self._stack = ExitStack()
+        self._stack.enter_context(warnings.catch_warnings())
+        # loky replaces a worker whose memory has grown, between tasks, which is what we want.
+        warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while some jobs")
+        self._pool = loky.ProcessPoolExecutor(self.jobs, initializer=_settle, env=variables())
+        self._stack.callback(self._pool.shutdown, wait=True, kill_workers=True)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._pool.submit(function, *arguments)
+
+    def everywhere(self, function: Callable[..., T], *arguments: Any) -> list[T]:
+        """One call for each worker."""
+        return list(self.map(function, [arguments] * self.jobs))
+
+    def map(self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+        """`function(*arguments)` for each of `calls`, in order, a bounded number at a time."""
+        pending: list[Any] = []
+        try:
+            for arguments in calls:
+                pending.append(self._submit(function, *arguments))
+                if len(pending) > 8 * self.jobs:
+                    yield pending.pop(0).result()
+            while pending:
+                yield pending.pop(0).result()
+        except self.lost as error:
+            codes = [line for line in str(error).splitlines() if "exit codes" in line]
+            raise CannotJudge(
+                "a worker died: a subject crashed the interpreter, or memory ran out. "
+                + "".join(codes)
+            ) from None
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return next(self.map(function, [arguments]))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("FIDELITY_CACHE") or platformdirs.user_cache_dir("sparx-fidelity"))
+
+
+@functools.lru_cache(maxsize=1)
+def _pruned(folder: Path) -> Path:
+    if len(list(folder.glob("*"))) > MOST_CACHED_FILES:
+        shutil.rmtree(folder, ignore_errors=True)
+    return folder
+
+
+def variables() -> dict[str, str]:
+    """The settings that every subject runs under."""
+    cache = cache_folder()
+    # An executable is only good on the processor that it was compiled for.
+    compiled = cache / f"xla-{hashlib.sha256(environment.processor().encode()).hexdigest()[:8]}"
+    return {
+        "OMP_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "JAX_PLATFORMS": os.environ.get("JAX_PLATFORMS") or "cpu",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "NVIDIA_TF32_OVERRIDE": "0",
+        "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",
+        "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+        "JAX_COMPILATION_CACHE_DIR": str(_pruned(compiled)),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "HYPOTHESIS_STORAGE_DIRECTORY": str(cache / "hypothesis"),
+    }
+
+
+def _settle() -> None:
+    follow_parent()
+    os.dup2(2, 1)  # what a subject prints must not mix with the report
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

@@ -1,1 +1,0 @@
-"""Running the implementations under test."""
