@@ -8,9 +8,9 @@ import argparse
 from dataclasses import replace
 
 from fidelity.commands.check import gates_to_check
-from fidelity.commands.gate import Choice
-from fidelity.engine.search import perform, plan
-from fidelity.engine.workers import Workers
+from fidelity.commands.gate import Selection
+from fidelity.search.plan import plan, run_task
+from fidelity.search.workers import Workers
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -20,10 +20,8 @@ if __name__ == "__main__":
     seeds = range(1000, 1000 + options.seeds)
     with Workers() as workers:
         for name in options.suites:
-            bench = gates_to_check(Choice(name))[0][0].bench()
-            plans = workers.map(
-                plan, [(bench, [], bench.suite.check_cases, seed) for seed in seeds]
-            )
+            suite = gates_to_check(Selection(name))[0][0].suite
+            plans = workers.map(plan, [(suite, [], suite.check_cases, seed) for seed in seeds])
             tasks = [
                 (seed, replace(t, corpus=False))
                 for seed, each in zip(seeds, plans, strict=True)
@@ -32,16 +30,16 @@ if __name__ == "__main__":
             tasks.sort(key=lambda pair: pair[1].layout)
             failed, cases, nearest = set(), 0, 0.0
             for (seed, _), tally in zip(
-                tasks, workers.map(perform, ((bench, t) for _, t in tasks)), strict=True
+                tasks, workers.map(run_task, ((suite, t) for _, t in tasks)), strict=True
             ):
                 cases += tally.cases
-                shares = [r.worst.score / bench.limits[k] for k, r in tally.rows.items() if r.worst]
+                shares = [r.worst.score / suite.limit(k) for k, r in tally.rows.items() if r.worst]
                 nearest = max([nearest, *shares])
                 for key, found in tally.failures.items():
                     failed.add(seed)
-                    print(seed, key, found.score, bench.suite.describe(found.case))
+                    print(seed, key, found.score, suite.inputs.describe(found.case))
             print(
-                f"{bench.suite.name}: {len(failed)} of {len(seeds)} seeds fail in {cases:,} cases; "
+                f"{suite.name}: {len(failed)} of {len(seeds)} seeds fail in {cases:,} cases; "
                 f"the highest score is {nearest:.2f} of its tolerance",
                 flush=True,
             )

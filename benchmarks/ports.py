@@ -1,7 +1,7 @@
 """How many wrong ports fail and right ones pass, beside `torch.testing.assert_close`.
 
-Each file holds `OPERATIONS`: references, with right and wrong ports that were model-labelled against
-float64. A port goes through the tasks of a default `fidelity check`, as far as its first failure.
+Each file holds `OPERATIONS`: references, with right and wrong ports model-labelled against float64.
+A port goes through the tasks of a default `fidelity check`, as far as its first failure.
 `assert_close` gets the output and the gradients of 20 uniform cases of 5 shapes.
 """
 
@@ -42,7 +42,9 @@ def suite_for(operation: dict[str, Any], port: Any) -> Suite:
 
 def by_the_gate(suite: Suite, seed: int) -> str | None:
     """Why it fails, or None."""
-    for task in sorted(plan(suite, [], suite.check_cases, seed), key=lambda t: suite.inputs.cost(t.layout)):
+    for task in sorted(
+        plan(suite, [], suite.check_cases, seed), key=lambda t: suite.inputs.cost(t.layout)
+    ):
         for group in failures.groups(suite, run_task(suite, task)):
             failure, _ = failures.failure(suite, group, shrinks=False)
             return "; ".join([failure.row, *sentences.failure_lines(failure)])
@@ -56,7 +58,11 @@ def by_assert_close(suite: Suite, tolerances: dict[str, Any]) -> bool:
         call = suite.call_on(inputs.cook(Layout("plain", inputs.targets[0], shape), {}, rng))
         try:
             got, right = (side.run(call).values for side in (suite.subjects[0], suite.reference))
-            torch.testing.assert_close({k: v.copy() for k, v in got.items()}, {k: v.copy() for k, v in right.items()}, **tolerances)
+            torch.testing.assert_close(
+                {k: v.copy() for k, v in got.items()},
+                {k: v.copy() for k, v in right.items()},
+                **tolerances,
+            )
         except Exception:
             return True
     return False

@@ -73,7 +73,7 @@ class RowTest(pytest.Item):
         run = _run(self.gate)
         if isinstance(run, str):
             pytest.fail(run, pytrace=False)
-        outcomes = ci.tests(run, lambda row, leader: row == self.name and _first_to_show(leader))
+        outcomes = ci.outcomes(run, lambda row, leader: row == self.name and _first_to_show(leader))
         if self.name not in outcomes and not self.name.endswith("/ departures"):
             pytest.skip("this machine cannot run the row")
         if text := outcomes.get(self.name):

@@ -126,7 +126,7 @@ def is_float(array: Any) -> bool:
     return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
 
 
-def require_outputs(outputs: dict[str, Any], kind: type, wanted: Mapping[str, Any]) -> None:
+def require_outputs(outputs: dict[str, Any], kind: Any, wanted: Mapping[str, Any]) -> None:
     """`wanted` are arrays of the same framework, with the shapes and dtypes that are due."""
     if not wanted.keys() <= outputs.keys():
         raise Fault(f"returned {_listed(outputs)}, not {_listed(wanted)}")

@@ -8,17 +8,17 @@ import numpy as np
 from fidelity.backends.rounding import Kind
 
 _NAMES: dict[Kind, str] = {
-    "step": """eq ne lt le gt ge eq_to le_to lt_to floor ceil round sign is_finite argmax argmin iota
-        reduce_precision bitcast_convert_type empty2""",
+    "step": """eq ne lt le gt ge eq_to le_to lt_to floor ceil round sign is_finite argmax argmin
+        iota reduce_precision bitcast_convert_type empty2""",
     "select": """broadcast_in_dim reshape squeeze transpose rev slice dynamic_slice concatenate pad
         dynamic_update_slice gather scatter scatter-max scatter-min split stack unstack tile copy
         convert_element_type stop_gradient device_put name sharding_constraint optimization_barrier
         max min clamp abs neg reduce_max reduce_min cummax cummin sort top_k reduce_window_max
         reduce_window_min""",
     "switch": "select_n",
-    "pointwise": """add sub mul div rem pow integer_pow square sqrt rsqrt cbrt exp exp2 expm1 log log1p
-        logistic sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc erf_inv
-        lgamma digamma""",
+    "pointwise": """add sub mul div rem pow integer_pow square sqrt rsqrt cbrt exp exp2 expm1 log
+        log1p logistic sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc
+        erf_inv lgamma digamma""",
     "sum": """reduce_sum cumsum dot_general conv_general_dilated reduce_window_sum scatter-add
         select_and_scatter_add""",
 }

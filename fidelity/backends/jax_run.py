@@ -98,18 +98,18 @@ def _trace(
 
 
 def run(function: Callable[..., Any], call: Call) -> Answer:
-    arrays, notes = operands(call), ()
+    arrays, notes = operands(call), []
     dtypes = [array.dtype for array in arrays]
     with jax.enable_x64(np.dtype(float) in dtypes):
         if call.jit:
             try:
                 _, paths, compiled = program(function, call, dtypes, compile=True)
             except NEEDS_VALUES:
-                notes = ("ran without jit, since it branches on the values of its inputs",)
+                notes.append("ran without jit, since it branches on the values of its inputs")
             else:
                 return Answer(dict(zip(paths, map(np.asarray, compiled(*arrays)), strict=True)))
         values = _differentiate(function, call, *jax.device_put(arrays))
-    return Answer({path: np.asarray(value) for path, value in values.items()}, notes)
+    return Answer({path: np.asarray(value) for path, value in values.items()}, tuple(notes))
 
 
 def has_float16() -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Literal, jaxprs_in_params
 
 from fidelity.backends import jax_kinds, jax_run
 from fidelity.backends.call import UNIT, Answer, Call, Fault, is_float
@@ -39,7 +39,8 @@ def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
     values = [(a if is_float(a) else a.astype(aval.dtype), None) for a, aval in given]
     with jax.enable_x64():
         results = dict(zip(program.paths, _Walk(rule).jaxpr(program.jaxpr, values), strict=True))
-    return rule.answer(*({path: pair[n] for path, pair in results.items()} for n in (0, 1)))
+    errors = {path: error for path, (_, error) in results.items()}
+    return rule.answer({path: value for path, (value, _) in results.items()}, errors)
 
 
 class _Walk:
@@ -62,15 +63,16 @@ class _Walk:
             self.constants[id(value)] = array.astype(self.lifted(dtype), copy=False), error
         return self.constants[id(value)]
 
-    def jaxpr(self, closed: ClosedJaxpr | Jaxpr, arguments: Sequence[Value]) -> list[Value]:
+    def jaxpr(self, closed: Any, arguments: Sequence[Value]) -> list[Value]:
         jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
-        known = {v: self.constant(c, v.aval.dtype) for v, c in zip(jaxpr.constvars, constants)}
+        known = {
+            v: self.constant(c, v.aval.dtype)
+            for v, c in zip(jaxpr.constvars, constants, strict=True)
+        }
         known |= dict(zip(jaxpr.invars, arguments, strict=True))
 
         def read(atom: Any) -> Value:
-            return (
-                self.constant(atom.val, atom.aval.dtype) if type(atom) is Literal else known[atom]
-            )
+            return self.constant(atom.val, atom.aval.dtype) if hasattr(atom, "val") else known[atom]
 
         last = {id(v): n for n, eqn in enumerate(jaxpr.eqns) for v in eqn.invars}
         last |= dict.fromkeys(map(id, jaxpr.outvars), -1)
@@ -81,7 +83,7 @@ class _Walk:
                     known.pop(atom, None)
         return [*map(read, jaxpr.outvars)]
 
-    def equation(self, eqn: JaxprEqn, values: list[Value]) -> list[Value]:
+    def equation(self, eqn: Any, values: list[Value]) -> list[Value]:
         name, params = eqn.primitive.name, eqn.params
         if name in _CALLS:
             return self.jaxpr(params.get("jaxpr") or params["call_jaxpr"], values)
@@ -119,7 +121,7 @@ class _Walk:
             steps.append(results[num_carry:])
         return state + [_stacked(column[::order]) for column in zip(*steps, strict=True)]
 
-    def primitive(self, eqn: JaxprEqn, name: str, values: list[Value]) -> list[Value]:
+    def primitive(self, eqn: Any, name: str, values: list[Value]) -> list[Value]:
         arrays = [array for array, _ in values]
         slots = [n for n, array in enumerate(arrays) if _is_inexact(array.dtype)]
         types = [var.aval.dtype for var in eqn.outvars if hasattr(var.aval, "dtype")]
@@ -133,12 +135,17 @@ class _Walk:
         def bind(operands: list[Any], lift: Callable[[Any], Any]) -> list[Any]:
             params = eqn.params if rigid else {k: lift(v) for k, v in eqn.params.items()}
             if rigid:
-                operands = [x.astype(v.aval.dtype) for x, v in zip(operands, eqn.invars)]
-            elif name in jax_kinds.IN_NUMPY and slots:
-                if all(
+                operands = [
+                    x.astype(v.aval.dtype) for x, v in zip(operands, eqn.invars, strict=True)
+                ]
+            elif (
+                name in jax_kinds.IN_NUMPY
+                and slots
+                and all(
                     d in (_WIDE[0], bool) for d in (*map(lift, types), operands[slots[0]].dtype)
-                ):
-                    return [np.asarray(jax_kinds.IN_NUMPY[name](*operands, **params))]
+                )
+            ):
+                return [np.asarray(jax_kinds.IN_NUMPY[name](*operands, **params))]
             found = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(params))
             found = found if eqn.primitive.multiple_results else [found]
             return [np.asarray(x) if isinstance(x.dtype, np.dtype) else x for x in found]

@@ -78,7 +78,8 @@ def _unopened(plain: Callable[[Call], Answer], call: Call, watch: Watch, why: st
     operands = [array.astype(float) for array in given.values()]
     results, errors = [values[path].astype(float) for path in floats], [None] * len(operands)
     op = Operation("function", "other", operands, [*errors], results, run, watch.dtype)
-    found, bounds = (dict(zip(floats, each, strict=True)) for each in rule(op))
+    moved, estimates = rule(op)
+    found, bounds = dict(zip(floats, moved, strict=True)), dict(zip(floats, estimates, strict=True))
     rule.near_kink = True
     return rule.answer(values | found, bounds, f"was measured as a single operation ({why})")
 

@@ -6,7 +6,7 @@ A backend walks through a function's operations, forward and backward, and hands
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -60,7 +60,7 @@ class Rule:
         self.operations: Counter[str] = Counter()
         self.narrowest, self.near_kink = "float64", False
 
-    def answer(self, values: Arrays, errors: dict[str, Error], *notes: str) -> Answer:
+    def answer(self, values: Arrays, errors: Mapping[str, Error], *notes: str) -> Answer:
         if self.defect and self.defect.kind == "scale":
             values[self.defect.where] = values[self.defect.where] * (1 + self.defect.size)
         known = {path: error for path, error in errors.items() if error is not None}
@@ -93,14 +93,19 @@ class Rule:
         # One that float32 or nine digits hold was typed or stored for float32.
         coarse = (size.astype(np.float32) == size) | _has_digits(size, 9)
         unit = np.where(coarse, UNIT[self.watch.dtype] / 2, UNIT[self.watch.dtype] / 1024)
-        return value, np.where(rounded, size * unit, 0) if rounded.any() else None
+        error = np.where(rounded, size * unit, 0) if rounded.any() else None
+        if self.watch.shake:
+            return self._jittered([value], [error], self.watch.shake)[0], None
+        return value, error
 
     def __call__(self, op: Operation) -> tuple[list[np.ndarray], list[Error]]:
         """The results to go on with, and their errors."""
         if any(array.dtype.kind == "c" for array in (*op.operands, *op.results)):
             op = op._replace(kind="other" if op.kind != "step" else "step")
-        unit = max(self.watch.unit, UNIT.get(op.dtype, 2.0**-3))
         rounds = op.kind in ("pointwise", "sum", "other") and bool(op.results)
+        unit = self.watch.unit
+        if rounds and op.dtype != "float64" and not _is_exact(op):
+            unit = max(unit, UNIT.get(op.dtype, 2.0**-3))
         results, errors = op.results, [None] * len(op.results)
         if self.watch.shake:
             results = self._shaken(op, unit) if rounds else results
@@ -133,7 +138,9 @@ class Rule:
         errors: list[Error] = [None] * len(op.results)
         if op.kind != "step" and any(error is not None for error in op.errors):
             reach = CEILING * max(1, 2.0**-42 / self.watch.unit)
-            moved = op.run([_moved(*pair, reach) for pair in zip(op.operands, op.errors)])
+            moved = op.run(
+                [_moved(*pair, reach) for pair in zip(op.operands, op.errors, strict=True)]
+            )
             errors = [_gap(a, b) / reach for a, b in zip(moved, op.results, strict=True)]
         if op.kind == "switch" and len(op.operands) == 2:
             # Where both formulas agree in the user's dtype, either is the same function.
@@ -151,7 +158,10 @@ class Rule:
         if op.kind == "pointwise":
             parts = [[_through(op, n, e, reach) for n, e in enumerate(used) if e is not None]]
         elif op.kind == "sum":
-            parts = [[*both] for both in zip(_through_sum(op, used, unit), self._summing(op, unit))]
+            parts = [
+                [*both]
+                for both in zip(_through_sum(op, used, unit), self._summing(op, unit), strict=True)
+            ]
         else:
             runs = [op.run(self._jittered(op.operands, used, reach)) for _ in range(4)]
             parts = [
@@ -171,28 +181,44 @@ class Rule:
         sizes = [self._size(operand) for operand in op.operands]
         counts = op.run([np.sign(size) for size in sizes])
         each = min(unit, UNIT["float32"]) / CEILING
-        return [np.abs(t) * (unit + each * np.abs(n)) for t, n in zip(op.run(sizes), counts)]
+        return [
+            np.abs(t) * (unit + each * np.abs(n))
+            for t, n in zip(op.run(sizes), counts, strict=True)
+        ]
 
     def _jittered(
         self, values: Sequence[np.ndarray], errors: Sequence[Error], reach: float
     ) -> list[np.ndarray]:
         def jitter(value: np.ndarray, error: np.ndarray) -> np.ndarray:
-            def noise() -> np.ndarray:
-                return 2 * self.rng.random(value.shape) - 1
+            noise = self.rng.uniform(-1, 1, value.shape)
+            if value.dtype.kind == "c":
+                noise = noise + 1j * self.rng.uniform(-1, 1, value.shape)
+            return np.asarray(value + error * (noise * reach))
 
-            return error * (noise() + 1j * noise() if value.dtype.kind == "c" else noise())
-
-        pairs = zip(values, errors, strict=True)
-        return [v if e is None else _moved(v, jitter(v, e), reach) for v, e in pairs]
+        return [v if e is None else jitter(v, e) for v, e in zip(values, errors, strict=True)]
 
     def _shaken(self, op: Operation, unit: float) -> list[np.ndarray]:
+        if op.name in ("mul", "div"):  # an operand's rounding acts as the result's does
+            return self._jittered(
+                op.results, [self._size(op.results[0])], 2 * unit * self.watch.shake
+            )
         used = [None if _is_plain(v) else self._size(v) * unit for v in op.operands]
+        if op.name in ("add", "sub") and len(used) == 2:
+            own = np.asarray(sum(error for error in used if error is not None))
+            return self._jittered(op.results, [own], self.watch.shake)
         results = op.run(self._jittered(op.operands, used, self.watch.shake))
-        if op.kind != "sum":
-            own = [self._size(result) * unit for result in results]
-        else:
-            own = self._summing(op, unit)
-        return self._jittered(results, own, self.watch.shake)
+        sizes = [self._size(result) * unit for result in results]
+        return self._jittered(
+            results, self._summing(op, unit) if op.kind == "sum" else sizes, self.watch.shake
+        )
+
+
+def _is_exact(op: Operation) -> bool:
+    """Whole numbers in and out, as in a counter or a mask, lose nothing in a narrow float."""
+    arrays = (*op.operands, *op.results)
+    return all(
+        (array == np.round(array)).all() and (np.abs(array) <= 256).all() for array in arrays
+    )
 
 
 def _is_plain(value: np.ndarray) -> bool:
@@ -227,7 +253,9 @@ def _through_sum(op: Operation, errors: Sequence[Error], unit: float) -> list[np
     finite = [np.where(np.isfinite(operand), operand, 0) for operand in op.operands]
     squares = [np.square(operand) for operand in finite]
     step = 2.0**-24 / unit  # so that a rounding's square still shows beside its value's
-    raised = [s if e is None else s + np.square(e * step) for s, e in zip(squares, errors)]
+    raised = [
+        s if e is None else s + np.square(e * step) for s, e in zip(squares, errors, strict=True)
+    ]
     pairs = zip(op.run(raised), op.run(squares), strict=True)
     return [np.sqrt(np.nan_to_num(np.abs(a - b), posinf=0)) / step for a, b in pairs]
 
@@ -250,7 +278,7 @@ def _damaged(result: np.ndarray, defect: Defect) -> np.ndarray:
 
 @functools.lru_cache(maxsize=4096)
 def _as_meant(number: float, dtype: str) -> float:
-    """What a function takes from `finfo` in float64, it takes from the user's dtype when it runs."""
+    """A limit from float64's `finfo` would be that of the user's dtype in a real run."""
     largest, smallest, _ = LIMITS[dtype]
     if 0.25 < abs(number) / LIMITS["float64"][0] <= 1:
         return number / LIMITS["float64"][0] * largest

@@ -19,9 +19,10 @@ _NAMES: dict[Kind, str] = {
     "select": r"""cat stack clone copy copy_to _to_copy convert_element_type index _unsafe_index
         index_(select|put|copy|fill) gather take scatter masked_(fill|select|scatter) flip rev roll
         repeat constant_pad_nd re(flec|plica)tion_pad.d tri[lu] embedding im2col diag_embed
-        (slice|select|diagonal)_(backward|scatter) [af]?m(ax|in) m(ax|in)imum clamp\w* relu hardtanh
-        abs neg sort topk kthvalue (nan)?median cumm(ax|in) \w*max_pool.d(_with_indices)? nan_to_num
-        _?upsample_nearest\w*d pixel_(un)?shuffle fill (new_)?full(_like)? scalar_tensor copysign""",
+        (slice|select|diagonal)_(backward|scatter) [af]?m(ax|in) m(ax|in)imum clamp\w* relu
+        hardtanh abs neg sort topk kthvalue (nan)?median cumm(ax|in) \w*max_pool.d(_with_indices)?
+        _?upsample_nearest\w*d pixel_(un)?shuffle fill (new_)?full(_like)? scalar_tensor copysign
+        nan_to_num""",
     "switch": "where",
     "pointwise": r"""add r?sub mul div pow reciprocal r?sqrt exp exp2 expm1 log log2 log10 log1p
         a?(sin|cos|tan)h? atan2 hypot sigmoid erfc? erf_?inv lgamma digamma fmod remainder""",

@@ -101,9 +101,9 @@ class _Walk(TorchDispatchMode):
             return func(*args, **kwargs or {})
         args, kwargs = _each(self.operand, args, kwargs or {})
         kind = torch_kinds.kind_of(func, args, kwargs)
-        if kind is None and self.rule.active and func not in self.open:
-            if (result := self._fused(func, args, kwargs)) is not NotImplemented:
-                return result
+        opens = kind is None and self.rule.active and func not in self.open
+        if opens and (result := self._fused(func, args, kwargs)) is not NotImplemented:
+            return result
         return self._single(func, kind or "other", args, kwargs)
 
     def _fused(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -125,13 +125,12 @@ class _Walk(TorchDispatchMode):
         if real is None or result is NotImplemented:
             return result
         for whole, made in zip(_listed(real), _listed(result), strict=False):
+            alike = whole is not None and made is not None and made.numel() == whole.numel()
+            if alike and self.rule.alters:
+                whole.copy_(made.reshape(whole.shape))
             if _is_float(whole):
-                alike = _is_float(made) and made.numel() == whole.numel()
                 error = self.error(made) if alike else None
                 self.set_error(whole, None if error is None else error.reshape(whole.shape))
-            if self.rule.alters and whole is not None and made is not None:
-                if made.numel() == whole.numel():
-                    whole.copy_(made.reshape(whole.shape))
         return real
 
     def _single(self, func: Any, kind: Kind, args: Any, kwargs: Any) -> Any:

@@ -49,8 +49,8 @@ def drawn(draw: st.DrawFn, ends: Ends, small: Shape, fits: Callable[[Shape], boo
         draw(integers(least, draw(pick((min(least + 2, most), most, most)))))
         for (least, _), most in zip(ends, small, strict=True)
     ]
-    axes, kind = pick(range(len(ends))), draw(pick((0, 0, "equal", 1, 1, 2)))
-    stretched = [] if isinstance(kind, str) else [draw(axes) for _ in range(kind)]
+    axes, kind = pick(range(len(ends))), draw(pick(("", "", "equal", "long", "long", "long long")))
+    stretched = [draw(axes) for _ in range(kind.count("long"))]
     if kind == "equal":
         sizes[draw(axes)] = sizes[draw(axes)]
     for n in stretched:

@@ -189,7 +189,8 @@ def _other_scale(
             continue
         if not search(suite, workers, cases=0, seed=0, progress=progress).failures:
             return {
-                "hint": f"it passes on the {scale} scale; if it {purpose}, ask for that scale with --scale {scale}"
+                "hint": f"it passes on the {scale} scale; if it {purpose}, ask for that scale with "
+                f"--scale {scale}"
             }
     return {}
 

@@ -69,7 +69,7 @@ class Selection:
 
 
 class Gate:
-    """`at_ceilings` is the `whole` suite with the selected subjects; `suite` adds the tolerances."""
+    """`at_ceilings` is the `whole` suite with the selected subjects. `suite` adds tolerances."""
 
     def __init__(self, selection: Selection, suite: Suite, ledger: Ledger) -> None:
         self.selection, self.whole, self.ledger = selection, suite, ledger

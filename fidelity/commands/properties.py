@@ -122,7 +122,7 @@ def assert_agree(
 
 
 def _as_arrays(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Python's own floats have no dtype, so they take that of the arrays beside them, or float32."""
+    """Python's floats have no dtype, so they take that of the arrays beside them, or float32."""
 
     def numbers(value: Any) -> Any:
         """A nested list of numbers is one array, not a tree."""

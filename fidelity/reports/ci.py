@@ -47,7 +47,7 @@ def _suite(run: SuiteRun) -> list[str]:
     return lines
 
 
-def tests(
+def outcomes(
     run: SuiteRun, in_full: Callable[[str, str], bool] = lambda row, leader: True
 ) -> dict[str, str | None]:
     """Each row's name with its failure text, or None if it holds. Departures count as one more.
@@ -84,13 +84,13 @@ def junit(run: Run | Audit) -> str:
     """One test for each row. A run that could not judge is one test in error."""
     root = ElementTree.Element("testsuites", name=f"fidelity {run.command}")
 
-    def add(name: str, outcomes: dict[str, str | None], seconds: float, tag: str) -> None:
-        bad = str(sum(text is not None for text in outcomes.values()))
-        totals = {"tests": str(len(outcomes)), "failures": "0", "errors": "0", f"{tag}s": bad}
+    def add(name: str, texts: dict[str, str | None], seconds: float, tag: str) -> None:
+        bad = str(sum(text is not None for text in texts.values()))
+        totals = {"tests": str(len(texts)), "failures": "0", "errors": "0", f"{tag}s": bad}
         suite = ElementTree.SubElement(
             root, "testsuite", totals, name=printable(name), time=str(seconds)
         )
-        for test, text in outcomes.items():
+        for test, text in texts.items():
             case = ElementTree.SubElement(
                 suite, "testcase", classname=printable(name), name=printable(test)
             )
@@ -98,15 +98,15 @@ def junit(run: Run | Audit) -> str:
                 ElementTree.SubElement(case, tag, message=text.partition("\n")[0]).text = text
 
     if isinstance(run, Audit):
-        outcomes = {
+        texts = {
             f"{f.mode} / {f.quantity}": printable(f.sentence) if f.refuted else None
             for f in run.findings
         }
-        add(run.claim.suite, outcomes, 0, "failure")
+        add(run.claim.suite, texts, 0, "failure")
     elif run.error:
         add("fidelity", {"could not judge": printable(run.error)}, 0, "error")
     else:
         for each in run.suites:
-            add(each.suite, tests(each), each.seconds, "failure")
+            add(each.suite, outcomes(each), each.seconds, "failure")
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode") + "\n"

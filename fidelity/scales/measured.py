@@ -12,7 +12,7 @@ from fidelity.backends.rounding import CEILING, LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
 from fidelity.errors import CannotJudge
-from fidelity.scales.reference import LIFTED_UNIT, Reference, gap
+from fidelity.scales.reference import LIFTED_UNIT, SHAKE, Reference, gap
 from fidelity.suite import ORACLE, TIES, Answers, Exact, Oracle, Suite
 
 DOUBT = 6
@@ -145,21 +145,16 @@ class _Scale:
         return {path: np.minimum(own[path], most[path]) for path in own.keys() & most.keys()}
 
     def _shake(self, unit: float) -> None:
-        """Really make the roundings. That flips near decisions, and adds up errors that are shared."""
+        """Really make the roundings, which flips near decisions and adds up shared errors."""
         smooth, left, idle = dict(self.scales), self._count(DOUBT), 0
-        size = min(CEILING / 2, 2.0**-7 / unit)  # larger errors would no longer act linearly
         for n in range(MOST_SHAKES):
             if not left or idle == (4 if left > 1000 else 12):
                 break
-            options = {"unit": unit, "shake": size * (-1) ** n, "seed": n // 2}
-            try:
-                values = self.reference.run(self.reference.side, None, **options).values
-                moved = {
-                    p: gap(values[p].astype(float), v) for p, v in self.reference.exact.items()
-                }
-            except Exception:  # as when noise takes a matrix out of a factorisation's domain
-                moved = {}
-            self._widen({p: np.where(m > CEILING * smooth[p], m / 4, 0) for p, m in moved.items()})
+            moved = self.reference.shaken(self.reference.side, self.reference.exact, unit, n)
+            # A jump then scores 4, and what the estimate covers stays as it is.
+            self._widen(
+                {p: np.where(m > 2 * smooth[p], m * SHAKE / 4, 0) for p, m in moved.items()}
+            )
             before, left = left, self._count(DOUBT)
             idle = 0 if left < 0.99 * before else idle + 1
         for path, failing in self._over(DOUBT).items():

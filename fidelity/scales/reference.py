@@ -19,6 +19,10 @@ from fidelity.suite import ORACLE, Suite
 
 LIFTED_UNIT = 2.0**-48
 """float64 is only an instrument in a lifted run, so there each operation may round 32 times."""
+SHAKE = 8
+"""How many times as large as a rounding the made errors are."""
+LONG = 60
+"""From this many operations on, an estimate is checked against made errors."""
 
 
 def gap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -54,6 +58,7 @@ class Reference:
             self.first = self.run(self.side, unit=self.unit)
             if self._restore_ties():
                 self.first = self.run(self.side, unit=self.unit)
+            self.first = self._reined_in(self.side, self.first, unit=self.unit)
         except CannotJudge:
             raise
         except (Exception, SystemExit) as error:
@@ -91,6 +96,32 @@ class Reference:
     def run(self, side: Subject, call: Call | None = None, **options: Any) -> Answer:
         """A lifted run of either side. `options` are those of `Watch`."""
         return side.run(call or self.call, self.mode, Watch(self.dtype, **options))
+
+    def shaken(self, side: Subject, values: Arrays, unit: float, n: int, **options: Any) -> Arrays:
+        """How far `values` move, for each rounding's worth, in the `n`th run with made errors."""
+        size = min(SHAKE, 2.0**-7 / unit)  # larger errors would no longer act linearly
+        try:
+            moved = self.run(side, unit=unit, shake=size * (-1) ** n, seed=n // 2, **options).values
+            return {
+                p: gap(moved[p].astype(float), values[p].astype(float)) / size
+                for p in self.oracle.quantities
+            }
+        except Exception:  # as when noise takes a matrix out of a factorisation's domain
+            return {}
+
+    def _reined_in(self, side: Subject, answer: Answer, unit: float, **options: Any) -> Answer:
+        """Errors that never cancel grow without end in a long recurrence, and real ones do not."""
+        if sum(answer.operations.values()) < LONG:
+            return answer
+        errors = {p: e for p, e in answer.errors.items() if p in self.oracle.quantities}
+        least = {p: CEILING**2 * unit * np.abs(answer.values[p].astype(float)) for p in errors}
+        if all((errors[path] > 4 * least[path]).mean() < 0.1 for path in errors):
+            return answer
+        runs = [self.shaken(side, answer.values, unit, n, **options) for n in (0, 2)]
+        for path, error in errors.items():
+            moved = np.max([run.get(path, error) for run in runs], axis=0)
+            errors[path] = np.minimum(error, np.fmax(least[path], 2 * CEILING * moved))
+        return answer._replace(errors=errors)
 
     def nudged(self, size: float, seed: int, zero: float = 0) -> Call:
         """The lifted call with each value moved by up to `size` of itself, or `zero` if it is 0."""
@@ -141,7 +172,7 @@ class Reference:
     def errors_of(self, subject: Subject, **options: Any) -> Mapping[str, np.ndarray]:
         """A subject's own errors, or none if it narrows or cannot be lifted."""
         try:
-            answer = self.run(subject, **options)
+            answer = self._reined_in(subject, self.run(subject, **options), **options)
         except CannotJudge:
             raise
         except Exception:
@@ -154,7 +185,8 @@ class Reference:
             np.concatenate([np.zeros(0), *(np.abs(table).ravel() for table in each.constants)])
             for each in (answer, self.first)
         )
-        estimates = self.run(self.side, unit=LIFTED_UNIT, shared=theirs).errors
+        options: dict[str, Any] = {"unit": LIFTED_UNIT, "shared": theirs}
+        estimates = self._reined_in(self.side, self.run(self.side, **options), **options).errors
         own = self.errors_of(subject, unit=LIFTED_UNIT, shared=ours)
         errors = self.errors(estimates, self.unit / (2 * CEILING))
         return {path: np.hypot(error, own.get(path, 0)) for path, error in errors.items()}
@@ -188,6 +220,6 @@ class Reference:
         name, first = next(iter(self.given.arrays.items()))
         where = f" at {name} = {float(first[at]):.4g}" if first.shape == value.shape else ""
         return float(shares[at]), (
-            f"{self.side.name} itself loses accuracy in the {self.oracle.quantities[path]}: it gives "
-            f"{self.own[path][at]:.4g}{where}, and {value[at]:.4g} in float64"
+            f"{self.side.name} itself loses accuracy in the {self.oracle.quantities[path]}: "
+            f"it gives {self.own[path][at]:.4g}{where}, and {value[at]:.4g} in float64"
         )

@@ -37,15 +37,16 @@ def of(suite: Suite, key: Key, worst: Finding, tied: bool) -> tuple[str | None, 
         return known, [f"{key.subject} and {other} differ in {key.target.dtype}, {amount}"]
     if reference.narrows(answer):
         return key.subject, [
-            f"{key.subject} is less accurate than {other}: it computes in {answer.narrowest} inside",
+            f"{key.subject} is less accurate than {other}: it uses {answer.narrowest} inside",
             f"they differ {amount}",
         ]
     if same:
+        dtype = key.target.dtype
         roundings = (
             f"{figure(worst.score)} roundings, against a limit of {figure(suite.limit(key))}"
         )
         return key.subject, [
-            f"{key.subject} is the same function as {other}, but less accurate in {key.target.dtype}",
+            f"{key.subject} is the same function as {other}, but less accurate in {dtype}",
             f"they differ {amount}" + f": {roundings}" * (worst.score < math.inf),
         ]
     lines = [f"{key.subject} is another function than {other}: in float64 they differ {amount}"]
@@ -60,7 +61,7 @@ def _amount(worst: Finding, subject: str) -> str:
     shown = " against ".join(told_apart({"got": got, "right": right}).values())
     share = abs(got - right) / abs(right) if right and math.isfinite(got - right) else math.inf
     if share == math.inf:
-        return f"with {shown}"
+        return f"beyond measure ({shown})" if right else f"from an exact 0 ({shown})"
     size = f"{figure(100 * share)}%" if 0.001 <= share < 10 else f"{figure(share)} of the value"
     return f"by {size} ({shown})"
 

@@ -1,4 +1,4 @@
-"""From broken rows to a few failures: each with its worst error, its smallest case and its cause."""
+"""From broken rows to a few failures, each with its worst error, smallest case and cause."""
 
 from dataclasses import replace
 

@@ -32,7 +32,7 @@ class Finding(NamedTuple):
 
 
 class Side:
-    """One subject's values of one quantity beside the oracle's, flattened to `[cases, elements]`."""
+    """One subject's values of one quantity beside the oracle's, as `[cases, elements]`."""
 
     def __init__(self, path: str, answers: Sequence[Answer | str | None], exact: Exact) -> None:
         value = wide.high(exact.value)
@@ -148,8 +148,8 @@ def judge_on(suite: Suite, cases: Sequence[Case], target: Target) -> Iterator[Sc
     for subject, departures in landed.items():
         for rule in dict.fromkeys(d.rule for d in departures if d and d.rule):
             among = [n for n, d in enumerate(departures) if d and d.rule is rule]
-            given = {subject: [answers[subject][n] for n in among]}
-            theirs = rule.exact(suite, [cases[n] for n in among], target, given)[subject]
+            some = {subject: [answers[subject][n] for n in among]}
+            theirs = rule.exact(suite, [cases[n] for n in among], target, some)[subject]
             exact[subject] = {p: _patched(e, theirs[p], among) for p, e in exact[subject].items()}
     for path, quantity in oracle.quantities.items():
         sides = {}

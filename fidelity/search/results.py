@@ -62,9 +62,15 @@ def verdicts(suite: Suite, tally: Tally, recorded: Mapping[Key, Row] | None) -> 
         if recorded is not None and old is None and verdict != "broken":
             verdict = "unrecorded"
         results.append(
-            Result(**dict(measured), verdict=verdict, recorded_typical=old and old.typical)
+            Result(**dict(measured), verdict=verdict, recorded_typical=old.typical if old else None)
         )
-    nothing = {"worst": None, "typical": None, "bits": "", "cases": 0, "departures": {}}
+    nothing: dict[str, object] = {
+        "worst": None,
+        "typical": None,
+        "bits": "",
+        "cases": 0,
+        "departures": {},
+    }
     for key, old in (recorded or {}).items():
         if key not in ran:
             kept = key.fields() | {"ceiling": old.ceiling, "tolerance": old.tolerance}

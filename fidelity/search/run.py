@@ -1,4 +1,4 @@
-"""One whole search: load the subjects, plan the tasks, run them in workers and merge the results."""
+"""One whole search: load the subjects, plan, run the tasks in workers, and merge."""
 
 from collections.abc import Callable, Sequence
 

@@ -39,7 +39,7 @@ def render(
 ) -> Iterator[tuple[str, str]]:
     """Each file's name and text.
 
-    `folders` are the suites' own parts of the site, by suite. Each `.html` template there is a page,
+    `folders` are the suites' own parts of the site. Each `.html` template there is a page,
     and `departures.txt` introduces the suite's departures.
     """
     folders = {s.suite: folders[s.suite] for s in ledger.head.sections if s.suite in folders}

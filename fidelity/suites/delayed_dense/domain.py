@@ -35,7 +35,7 @@ class LayerDomain(Domain):
         super().__init__(inputs, table)
         if (work := Shape(*self.spans[:, 1].tolist()).work) > MOST_WORK:
             raise CannotJudge(
-                f"domain: the largest shape needs {work:,} products, past the limit of {MOST_WORK:,}"
+                f"domain: a shape needs {work:,} products, past the limit of {MOST_WORK:,}"
             )
         self.modes = list(dict.fromkeys(GAUSSIAN if s else DEPLOYED for s in self.options.sigma))
         self.target, self.largest = Target(self.options.dtype), list(REAL_NETWORK)

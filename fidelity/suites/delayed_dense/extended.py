@@ -1,7 +1,7 @@
 """The `delayed-dense-extended` suite: the other ways in which the layer gets used."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.files import CaseFile
 from fidelity.errors import CannotJudge
 from fidelity.ledger.schema import Row
-from fidelity.suite import Oracle, Suite
+from fidelity.suite import Answers, Exact, Oracle, Suite
 from fidelity.suites.delayed_dense import files, higher, scale, suite
 from fidelity.suites.delayed_dense.inputs import LayerInputs
 from fidelity.suites.delayed_dense.shape import DEPLOYED, GAUSSIAN, HALVES, Shape, assemble, replace
@@ -111,13 +111,17 @@ def _variant(like: Subject, name: str, function: str, *modes: str, **changes: An
 
 
 _DCLS = _variant(suite.DCLS, "dcls", "layer", WIDTHS, STRIDED)
-_HIGHER = Oracle(
-    lambda suite, cases, target, answers: dict.fromkeys(
-        answers, {f"output.{name}": exact for name, exact in higher.exact(cases).items()}
-    ),
-    HIGHER,
-    2 * scale.ROUNDINGS_PER_TERM,  # two differentiations, each with the roundings of a term
-)
+
+
+def _higher(
+    suite: Suite, cases: Sequence[Case], target: Target, answers: Answers
+) -> dict[Subject, dict[str, Exact]]:
+    exact = {f"output.{name}": each for name, each in higher.exact(cases).items()}
+    return dict.fromkeys(answers, exact)
+
+
+# Two differentiations, each with the roundings of a term.
+_HIGHER = Oracle(_higher, HIGHER, 2 * scale.ROUNDINGS_PER_TERM)
 
 SUITE = Suite(
     "delayed-dense-extended",

@@ -29,7 +29,7 @@ class NeuronInputs(Inputs):
     kinds = recipes.BASIC
 
     def __init__(self, *dtypes: str) -> None:
-        # An undetached reset can triple the gradient at each step, which overflows float32 after 75.
+        # An undetached reset can triple the gradient each step, and overflow float32 after 75.
         super().__init__(ARRAYS, {"T": (1, 70), "N": (1, 700)}, MODES, [*map(Target, dtypes)])
         self.everyday = (12, 6)
 

@@ -76,7 +76,10 @@ def compare(checkpoint: Path, inputs: Path, taps: int) -> SuiteRun:
     suite = replace(
         SUITE,
         inputs=Inputs({}, {}, ("deployed",)),
-        subjects=(Subject("sparx", Source.of(("jax", in_sparx)), theirs.name, lent=("sparx",)), theirs),
+        subjects=(
+            Subject("sparx", Source.of(("jax", in_sparx)), theirs.name, lent=("sparx",)),
+            theirs,
+        ),
         oracles={"deployed": Oracle(counts.exact, quantities, CEILING)},
         reference=theirs,
         call=lambda case: Call(case.arrays),
@@ -117,7 +120,8 @@ class _Counts:
 
         The step at which a spike first differs is included, so it passes only within rounding.
         """
-        reference, found, seen = Reference(suite, cases[0]), {}, []
+        reference, seen = Reference(suite, cases[0]), []
+        found: dict[Subject, dict[str, Exact]] = {}
         for subject, (answer,) in answers.items():
             values = answer.values if isinstance(answer, Answer) else reference.first.values
             parted, found[subject] = np.zeros((1, 1), bool), {}
@@ -127,8 +131,14 @@ class _Counts:
                 differ = np.zeros(value.shape, bool)
                 if n < self.last:
                     differ = values[spikes] != reference.first.values[spikes]
-                after = {"after a spike that rounding decided": (parted[..., None] | (differ.cumsum(0) > differ))[None]}
-                found[subject][path] = Exact(value[None], reference.as_run[path][None] / target.unit, after)
+                after = {
+                    "after a spike that rounding decided": (
+                        parted[..., None] | (differ.cumsum(0) > differ)
+                    )[None]
+                }
+                found[subject][path] = Exact(
+                    value[None], reference.as_run[path][None] / target.unit, after
+                )
                 parted = parted | (differ.any(2).cumsum(0) > 0)
             readout = torch.tensor(values[f"output.{self.last} membrane"])
             self.predictions[subject.name] += readout.softmax(2).sum(0).argmax(1).tolist()
@@ -138,10 +148,13 @@ class _Counts:
         return found
 
     def notes(self, labels: np.ndarray | None) -> list[str]:
-        notes = [f"layer {n}: {a:,} of {b:,} spikes differ" for n, (a, b) in enumerate(self.spikes, 1)]
-        differing = np.not_equal(*self.predictions.values())
+        notes = [
+            f"layer {n}: {a:,} of {b:,} spikes differ" for n, (a, b) in enumerate(self.spikes, 1)
+        ]
+        ours, theirs = self.predictions.values()
+        differing = np.not_equal(ours, theirs)
         notes.append(f"{differing.sum():,} of {len(differing):,} predictions differ")
         for name, made in () if labels is None else self.predictions.items():
-            right = int((labels == np.array(made)).sum())
+            right = np.count_nonzero(labels == np.array(made))
             notes.append(f"{name} accuracy: {right / len(made):.2%} ({right:,} of {len(made):,})")
         return notes

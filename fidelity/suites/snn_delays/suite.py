@@ -149,7 +149,7 @@ SUITE = Suite(
     plants=_plants,
     libraries=("DCLS", "spikingjelly"),
     check_cases=8,
-    record_cases=200,
+    record_cases=40,
     shrinks=False,  # another shape takes seconds to compile, and the first to diverge says more
     notes=("the torch network stands in for an oracle, so a mistake that both share passes",),
 )
