@@ -24,7 +24,7 @@ def layer(x, kernel, delay, bias, sigma, max_delay):
 
 
 def write_layer(result="y", name="mine.py"):
-    """A stranger's layer in the current folder. Returns its `--subject`."""
+    """A user's own layer in the current folder. Returns its `--subject`."""
     Path(name).write_text(TORCH_LAYER.format(result=result))
     return f"torch:{name}:layer"
 

@@ -103,10 +103,12 @@ def run(function: Callable[..., Any], call: Call) -> Answer:
     with jax.enable_x64(np.dtype(float) in dtypes):
         if call.jit:
             try:
-                _, paths, compiled = program(function, call, dtypes, compile=True)
+                jaxpr, paths, compiled = program(function, call, dtypes, compile=True)
             except NEEDS_VALUES:
                 notes.append("ran without jit, since it branches on the values of its inputs")
             else:
+                pairs = zip(arrays, jaxpr.in_avals, strict=True)
+                arrays = [array.astype(aval.dtype, copy=False) for array, aval in pairs]
                 return Answer(dict(zip(paths, map(np.asarray, compiled(*arrays)), strict=True)))
         values = _differentiate(function, call, *jax.device_put(arrays))
     return Answer({path: np.asarray(value) for path, value in values.items()}, tuple(notes))

@@ -154,6 +154,10 @@ class Rule:
     def _errors(self, op: Operation, unit: float) -> list[np.ndarray]:
         """Each operand's error and the operation's own are independent, so none ever cancels."""
         used = [self._used(*pair, unit) for pair in zip(op.operands, op.errors, strict=True)]
+        if op.name == "sub" and len(used) == 2 and all(e is not None for e in op.errors):
+            # A value less a copy of itself, as in x - max(x), takes its error with it.
+            copies = (op.results[0] == 0) & (_gap(*used) < 1e-3 * used[0])  # type: ignore[arg-type,operator]
+            used = [np.where(copies, self._size(v) * unit, e) for v, e in zip(op.operands, used, strict=True)]  # type: ignore[arg-type]
         reach = max(1, 2.0**-42 / unit)  # a difference must stand out of float64's own rounding
         if op.kind == "pointwise":
             parts = [[_through(op, n, e, reach) for n, e in enumerate(used) if e is not None]]

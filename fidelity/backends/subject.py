@@ -32,7 +32,7 @@ class Source:
         if (framework := str(framework).lower()) not in load.FRAMEWORKS or not callable(function):
             raise CannotJudge(f"expected ('jax' or 'torch', function), not {side!r}")
         file = getattr(getattr(function, "__code__", None), "co_filename", "")
-        name = getattr(function, "__name__", framework)
+        name = getattr(function, "__name__", "")
         return cls(framework, Path(file), name, function, uuid.uuid4().hex)
 
     @classmethod

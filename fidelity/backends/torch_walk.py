@@ -95,6 +95,9 @@ class _Walk(TorchDispatchMode):
         self._shadow(tensor, shadow)[...] = spread
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _is_composite(func):  # autograd opens these, but it does not run inside a fused one
+            with self:
+                return func.decompose(*args, **kwargs or {})
         if _is_view(func):
             if func is torch.ops.aten.view.dtype and self.rule.watch.dtype != "float64":
                 raise Fault("reads the bits of a float")
@@ -183,6 +186,11 @@ class _Walk(TorchDispatchMode):
                 output.copy_(torch.from_numpy(np.asarray(new)))
             self.set_error(output, error)
         return result
+
+
+@functools.cache
+def _is_composite(func: Any) -> bool:
+    return bool(func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd))
 
 
 @functools.cache

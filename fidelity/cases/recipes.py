@@ -116,7 +116,7 @@ def within(
         "ends": lambda: np.where(chance < 0.5, low, high),
         "zeros": lambda: np.full(size, zero),
         "ties": lambda: among(uniform(rng, low, high, (3,))),
-        "close rows": lambda: near(first_row(), 6, 18),
+        "close rows": lambda: near(first_row(), 8, 18),
         "offset": lambda: near(point, 10, 20),
         "tiny": lambda: near(zero, 20, 28),
         "decades": lambda: zero + np.ldexp(spread - zero, -rng.randint(0, 21, size)),

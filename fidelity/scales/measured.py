@@ -120,11 +120,10 @@ class _Scale:
         assert isinstance(self.answer, Answer)
         if not self.lifted:
             self._widen(self._own_errors())
-        # Only a flipped decision could explain so large an error.
-        if not reference.first.near_kink:
-            wide = {p: np.maximum(e, self.scales[p]) for p, e in reference.as_run.items()}
-            if self._count(CEILING**3, wide):
-                return
+        # Away from an exact zero, only a flipped decision could explain so large an error.
+        wide = {p: np.where(self.values[p] == 0, np.inf, e) for p, e in reference.as_run.items()}
+        if not reference.first.near_kink and self._count(CEILING**3, wide) and self._count(CEILING**3):
+            return
         if self.lifted:
             self._widen(reference.errors_of_both(self.subject, self.answer))
         self._shake(LIFTED_UNIT if self.lifted else reference.unit)
@@ -132,13 +131,15 @@ class _Scale:
     def _own_errors(self) -> Arrays:
         """The subject's own rounding counts where the reference sets no standard of accuracy.
 
-        That is at an exact zero, and as far as the reference itself strays from its estimate.
+        That is at an exact zero, as far as the reference itself strays from its estimate, and in a
+        gradient up to the rounding of the outputs, whose terms may cancel in it.
         """
         reference, most = self.reference, {}
         for path, doubtful in self._over(DOUBT).items():
             value, scale = reference.exact[path], self.scales[path]
             strays = np.nan_to_num(gap(reference.own[path], value) / scale, posinf=0).max()
-            most[path] = np.where(value == 0, np.inf, scale * strays * (strays > 2)) * doubtful
+            allowed = np.maximum(scale * strays * (strays > 2), reference.from_outputs(path))
+            most[path] = np.where(doubtful, np.where(value == 0, np.inf, allowed), 0)
         if not any((allowed > 0).any() for allowed in most.values()):
             return {}
         own = reference.errors_of(self.subject, unit=reference.unit)

@@ -165,6 +165,15 @@ class Reference:
             ) from None
         return {path: values[path].astype(float) for path in self.exact}
 
+    def from_outputs(self, path: str) -> np.ndarray:
+        """The error in a gradient that is lost in its outputs' rounding, over a step of 1 or of the
+        input's own size. That is the output in its place, or if there is none, a typical one."""
+        if path not in self.given.differentiated:
+            return np.zeros(())
+        step = np.fmax(np.abs(self.call.arrays[path].astype(float)), 1)
+        errors = [np.abs(c.astype(float)) * self.as_run[p] for p, c in self.call.cotangents.items()]
+        return sum(e if e.shape == step.shape else np.median(e[e > 0]) for e in errors if e.any()) / step
+
     def narrows(self, answer: Answer) -> bool:
         """Whether a subject's lifted run used a narrower float than the user or the reference."""
         return UNIT.get(answer.narrowest, 1) > UNIT.get(self.first.narrowest, 1)

@@ -7,7 +7,7 @@ import numpy as np
 from fidelity.backends.call import Answer, Arrays, map_leaves
 from fidelity.backends.rounding import CEILING
 from fidelity.backends.subject import Subject
-from fidelity.scales.reference import Reference, gap
+from fidelity.scales.reference import LIFTED_UNIT, Reference, gap
 from fidelity.search.judge import Finding
 from fidelity.suite import ORACLE, Key, Suite
 from fidelity.text import figure, told_apart
@@ -110,6 +110,7 @@ def _slope(
     start = reference.run(side).values
 
     def towards(step: float) -> float:
+        """NaN if float64's own rounding could hide the difference that is in question."""
         moved = array.copy()
         moved[at] += step
         arguments = map_leaves({path: moved}.get, call.arguments)
@@ -118,6 +119,9 @@ def _slope(
             np.where(values[p] == start[p], 0, values[p] - start[p]) * c
             for p, c in call.cotangents.items()
         )
+        touched = (np.abs(start[p] * c)[values[p] != start[p]] for p, c in call.cotangents.items())
+        if sum(each.sum() for each in touched) * LIFTED_UNIT > apart * abs(step):
+            return math.nan
         return float(sum(change.sum() for change in changes) / (moved[at] - array[at]))
 
     size = abs(float(array[at])) or 1

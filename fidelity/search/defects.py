@@ -98,7 +98,7 @@ def _planted(suite: Suite, defect: Defect, size: float) -> Suite:
     side = suite.reference
     subject = replace(
         side,
-        name=side.name if side in suite.subjects else "defective",  # it keeps its departures
+        name=(side if side in suite.subjects else suite.subjects[0]).name,  # with its departures
         peer=None,
         lifted=suite.subjects[0].lifted,
         defect=defect._replace(size=size or defect.size),

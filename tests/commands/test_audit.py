@@ -5,6 +5,7 @@ from support import write_layer
 
 import fidelity
 from fidelity import suites
+from fidelity.cases.case import Target
 from fidelity.commands.audit import wilson
 from fidelity.ledger import policy, store
 from fidelity.text import rounded_up
@@ -21,7 +22,7 @@ def test_the_published_claim_is_a_sample_and_not_a_bound(cli):
     assert set(weights.own_case) == {"jitted", "not jitted"}
     assert weights.growth[-1].difference > 10 * weights.growth[0].difference
     replayed = fidelity.compare(weights.counterexample).suites[0].results
-    key = ("gaussian", "float32", "sparx", "dcls", "weight gradient")
+    key = ("gaussian", Target(), "sparx", "dcls", "weight gradient")
     assert next(r for r in replayed if r.key == key).worst.absolute > 1.4e-6
 
 
@@ -65,7 +66,7 @@ def test_figures_round_up_and_intervals_are_wilsons():
 def test_sparx_is_right_on_every_departure_and_a_change_is_reported():
     suite = suites.find("delayed-dense")
     recorded = store.for_reading(None).head.section(suite.name, "built-in").departures
-    assert [suite.probe(suite.built_in()[0], probe) for probe in suite.probes] == [
+    assert [each.example(suite.subjects[0]) for each in suite.departures] == [
         departure.right for departure in recorded
     ]
     fixed = recorded[0].model_copy(update={"values": {"dcls": recorded[0].right}})

@@ -14,9 +14,11 @@ from support import ROOT, write_layer
 
 import fidelity
 from fidelity import suites
-from fidelity.engine.case import Layout
-from fidelity.engine.search import Bench, Task, perform
+from fidelity.backends.subject import Source
+from fidelity.cases.case import Layout, Target
+from fidelity.cases.files import encode
 from fidelity.ledger import store
+from fidelity.search.plan import Task, run_task
 
 EDITS = {
     "normaliser detached": ("total.sum(axis=0)", "jax.lax.stop_gradient(total.sum(axis=0))"),
@@ -32,12 +34,9 @@ def test_an_edit_to_sparx_is_blamed_on_sparx(edit, cli, tmp_path):
     file = tmp_path / "sparx" / "nn" / "kernels.py"
     assert EDITS[edit][0] in file.read_text()
     file.write_text(file.read_text().replace(*EDITS[edit]))
-    probe = (
-        suites.find("delayed-dense")
-        .corpus(Layout("gaussian", "float32", (5, 1, 2, 2, 3)))
-        .probes[2]
-    )
-    Path("probe.npz").write_bytes(probe.encode(suite="delayed-dense"))
+    layout = Layout("gaussian", Target(), (5, 1, 2, 2, 3))
+    _, hard = suites.find("delayed-dense").inputs.corpus(layout)
+    Path("probe.npz").write_bytes(encode(hard[2], suite="delayed-dense"))
     output = cli("compare", "probe.npz", env={"PYTHONPATH": str(tmp_path)}, expect=1)
     assert "so sparx is the one that moved" in output
     assert "at fault: sparx\n" in output
@@ -63,19 +62,18 @@ def test_the_number_of_jobs_changes_nothing(cli):
     assert runs[0].suites[0].results == runs[1].suites[0].results
 
 
-def test_a_jax_layer_that_branches_on_sigma_runs_unjitted(cli):
+def test_a_jax_layer_that_branches_on_sigma_runs_unjitted_and_says_so(cli):
     Path("branchy.py").write_text(
         "def layer(x, kernel, delay, bias, sigma, max_delay):\n"
         "    return x @ kernel + bias if sigma > 0 else None\n"
     )
-    suite = suites.find("delayed-dense")
-    from fidelity.subjects.subject import Source
-
-    subjects = (suite.stranger(Source.parse("jax:branchy.py:layer")),)
-    bench = Bench.at_ceilings(suite, subjects)
-    tally = perform(bench, Task(Layout("gaussian", "float32", (1, 1, 1, 1, 1)), corpus=True))
+    suite = suites.find("delayed-dense").with_subject(Source.parse("jax:branchy.py:layer"))
+    tally = run_task(
+        suite, Task(Layout("gaussian", Target("float32"), (1, 1, 1, 1, 1)), corpus=True)
+    )
     assert tally.cases > 10
     assert not tally.failures
+    assert "ran without jit" in str(tally.notes)
 
 
 @pytest.mark.parametrize(

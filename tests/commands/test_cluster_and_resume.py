@@ -6,7 +6,7 @@ from distributed import Client, LocalCluster
 from support import write_layer
 
 import fidelity
-from fidelity.engine import journal
+from fidelity.search import journal
 
 CASES = 400
 

@@ -7,7 +7,7 @@ from support import arrays
 
 import fidelity
 from fidelity import suites
-from fidelity.engine.case import CaseFile
+from fidelity.cases.files import CaseFile, encode
 
 X, PARAMS = arrays(batch=(1,))
 CLEAN = {"x": np.float32(X > 0), **PARAMS, "sigma": 0.5, "max_delay": 6}
@@ -32,7 +32,7 @@ def read(tmp_path, contents):
     ],
 )
 def test_other_ways_of_saving_give_the_same_case(tmp_path, change):
-    assert read(tmp_path, CLEAN | change).encode() == read(tmp_path, CLEAN).encode()
+    assert encode(read(tmp_path, CLEAN | change)) == encode(read(tmp_path, CLEAN))
 
 
 def test_values_that_need_float64_keep_it(tmp_path):
@@ -72,7 +72,7 @@ def test_a_truncated_missing_or_huge_file_is_exit_2(cli, monkeypatch):
     assert "cannot read absent.npz" in cli("compare", "absent.npz", expect=2)
     with zipfile.ZipFile("case.npz", "a") as archive:
         archive.writestr("extra.npy", bytes(5000))
-    monkeypatch.setattr("fidelity.engine.case.MAX_FILE_BYTES", 5000)
+    monkeypatch.setattr("fidelity.cases.files.MAX_FILE_BYTES", 5000)
     with pytest.raises(fidelity.CannotJudge, match="past the limit"):
         fidelity.compare("case.npz")
 

@@ -12,17 +12,19 @@ from support import ROOT
 
 import fidelity
 from fidelity import suites
-from fidelity.engine.search import Bench, Task, perform
+from fidelity.reports import sentences
+from fidelity.search import failures
+from fidelity.search.plan import Task, run_task
+from fidelity.text import told_apart
 
 PORTS = ROOT / "examples" / "ports"
 
 
 def broken(suite):
     """The rows that fail on the corpus and a few fresh cases of the everyday shape."""
-    bench = Bench.at_ceilings(suite, suite.built_in())
-    tally = perform(bench, Task(suite.landmarks(bench.subjects)[0], corpus=True, fresh=60))
+    tally = run_task(suite, Task(suite.inputs.landmarks()[0], corpus=True, fresh=60))
     assert tally.cases >= 60
-    return {(key.subject, key.quantity) for key in tally.failures if key.reference == "oracle"}
+    return {(key.subject, key.quantity) for key in tally.failures}
 
 
 @pytest.mark.parametrize("port", sorted(file.name for file in PORTS.glob("*.py")))
@@ -60,12 +62,15 @@ def test_from_init_to_a_regression(cli):
 
     starter = Path("fidelity_suite.py")
     starter.write_text(starter.read_text().replace("jax.nn.silu", "jax.nn.gelu"))
-    output = run_pytest("--fidelity", "-n", "2", "-k", "float32 and oracle")
-    assert "3 failed, 3 passed" in output
-    assert "so in_jax is the one that moved" in output
-    assert "smallest case: B=1, I=1, O=1" in output
+    output = run_pytest("--fidelity", "-n", "2", "-rN")
+    assert "6 failed" in output
+    assert output.count("in_jax is another function than in_torch") == 1
+    assert output.count("smallest case: B=1, I=1, O=1") == 1
     replay = shlex.split(output.partition("replay: fidelity")[2].splitlines()[0])
-    assert "at fault: in_jax" in cli(*replay, expect=1)
+    replayed = cli(*replay, expect=1)
+    assert "is another function" in replayed
+    assert "at fault" not in replayed
+    assert "exact" not in replayed
 
     renamed = starter.read_text().replace("jax.nn.gelu", "jax.nn.silu").replace("weight", "w")
     starter.write_text(renamed)
@@ -82,17 +87,6 @@ def test_the_plugin_costs_other_runs_no_framework(cli):
     assert "1 passed" in run_pytest("-p", "no:hypothesispytest")
 
 
-def test_one_call_compares_two_functions():
-    x, ours = np.random.default_rng(0).normal(size=(3, 50)), ("jax", jax.nn.softplus)
-    fidelity.assert_agree(ours, ("torch", torch.nn.functional.softplus), x)
-    with pytest.raises(AssertionError, match="input 1 gradient"):
-        fidelity.assert_agree(
-            ours, ("torch", lambda x: torch.nn.functional.softplus(x.detach()) + 0 * x), x
-        )
-    with pytest.raises(fidelity.CannotJudge, match="stays in float32"):
-        fidelity.assert_agree(ours, ("torch", lambda x: x.float().exp().log1p().to(x.dtype)), x)
-
-
 def square(subject=lambda x: x * x, **changes):
     declaration = {"inputs": {"x": fidelity.Input("N")}, "output": "N"} | changes
     return fidelity.Operation(
@@ -100,14 +94,80 @@ def square(subject=lambda x: x * x, **changes):
     )
 
 
-def test_a_subject_that_stays_in_float32_is_noticed():
-    suite = square(lambda x: (x.astype("float32") ** 2).astype(x.dtype))
-    bench = Bench.at_ceilings(suite, suite.built_in())
-    assert not broken(suite)
-    assert perform(bench, Task(suite.landmarks(bench.subjects)[-1], corpus=True)).failures
+def test_a_cast_to_float32_counts_only_if_the_user_runs_float64():
+    def through_float32(x):
+        return (x.astype("float32") ** 2).astype(x.dtype)
+
+    assert not broken(square(through_float32))
+    assert broken(square(through_float32, dtype="float64"))
 
 
-def test_an_own_strategy_supplies_the_values():
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_suite_runs_in_its_own_dtype(dtype):
+    def in_that_dtype_or_lifted(x):
+        return x * x if x.dtype in (dtype, "float64") else x
+
+    assert not broken(square(in_that_dtype_or_lifted, dtype=dtype))
+    assert broken(square(lambda x: x * x * 1.02, dtype=dtype))
+
+
+def test_a_named_loss_is_allowed_its_factor_and_no_more():
+    def noisy(x):
+        return x * x * (1 + 1e-5 * (x.dtype == "float32"))
+
+    def with_factor(factor):
+        loss = fidelity.Loss("noise", "noisy", ["output", "x gradient"], lambda x: factor)
+        return square(noisy, losses=[loss])
+
+    assert broken(with_factor(2))
+    assert not broken(with_factor(100))
+
+
+def test_an_independent_oracle_says_which_side_is_wrong():
+    def wrong(x):
+        return x * x * 1.001
+
+    def right(x):
+        return x * x
+
+    declared = {"inputs": {"x": fidelity.Input("N")}, "output": "N", "oracle": ("jax", right)}
+    suite = fidelity.Operation("x", subject=("jax", right), reference=("torch", wrong), **declared)
+    assert {subject for subject, _ in broken(suite)} == {"wrong"}
+
+
+def test_the_search_hits_a_constant_that_the_reference_compares_with():
+    def inclusive(x):
+        return jax.numpy.where(x >= 1.37, x, 0)
+
+    def suite(**options):
+        reference = ("torch", lambda x: torch.where(x > 1.37, x, 0))
+        declared = {"inputs": {"x": fidelity.Input("N")}, "output": "N"} | options
+        return fidelity.Operation(
+            "gate", subject=("jax", inclusive), reference=reference, **declared
+        )
+
+    assert broken(suite())
+    assert not broken(suite(departures=[fidelity.TIES]))
+
+
+def smallest_failure(suite):
+    tally = run_task(suite, Task(suite.inputs.landmarks()[2], corpus=True, fresh=40))
+    return failures.failure(suite, failures.groups(suite, tally)[0], shrinks=True)
+
+
+def test_a_failure_leads_with_the_worst_error_and_then_the_smallest_case():
+    failure, case = smallest_failure(square(lambda x: x * x + 1e-3 * x**7))
+    assert case["x"].shape == (1,)
+    assert failure.worst.score > 100 * failure.found.score > 1600
+    lines = sentences.failure_lines(failure)
+    assert lines[0].endswith(f"({told_apart_pair(failure.worst)})")
+
+
+def told_apart_pair(worst):
+    return " against ".join(told_apart(worst.values).values())
+
+
+def test_an_own_strategy_supplies_the_values_and_shrinks_within_them():
     def sevens(shape):
         return arrays(np.float32, shape, elements={"min_value": 7, "max_value": 8})
 
@@ -115,7 +175,8 @@ def test_an_own_strategy_supplies_the_values():
         return x * x + (x >= 7)
 
     assert not broken(square(wrong_only_there))
-    assert broken(square(wrong_only_there, inputs={"x": fidelity.Input("N", strategy=sevens)}))
+    suite = square(wrong_only_there, inputs={"x": fidelity.Input("N", strategy=sevens)})
+    assert smallest_failure(suite)[1]["x"].tolist() == [7]
 
 
 def test_a_bad_declaration_is_named():

@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fidelity.engine import wide
-from fidelity.engine.case import Layout
-from fidelity.engine.judge import UNIT_ROUNDOFF
-from fidelity.suites.delayed_dense import higher, oracle, recipes, strategies
-from fidelity.suites.delayed_dense.departures import DCLS, DEFINITION
+from fidelity.backends.call import UNIT
+from fidelity.cases.case import Layout, Target
+from fidelity.cases.recipes import generator
+from fidelity.scales import wide
+from fidelity.suites.delayed_dense import higher, oracle, recipes
+from fidelity.suites.delayed_dense.inputs import LayerInputs
+from fidelity.suites.delayed_dense.rules import DCLS, DEFINITION
 
 to_mp = np.vectorize(lambda value: mpmath.mpf(float(value)), otypes=[object])
 
@@ -62,15 +64,16 @@ def reference(case, rule, moved=None):
 )
 @given(data=st.data(), shape=st.sampled_from([(5, 2, 2, 2, 4), (2, 1, 3, 1, 7), (3, 1, 1, 2, 1)]))
 def test_the_oracle_errs_by_under_a_hundredth_of_a_score(dtype, mode, rule, data, shape):
-    (case,) = data.draw(strategies.cases(Layout(mode, dtype, shape), 1, 0, rule == DEFINITION))
+    layout = Layout(mode, Target(dtype), shape)
+    (case,) = data.draw(LayerInputs([layout], stated=rule != DEFINITION).cases(layout))
     wanted = reference(case, rule)
     for name, exact in oracle.exact([case], rule).items():
         error = abs(exactly(exact.value[0]) - wanted[name])
-        assert (error / exact.scale[0] / UNIT_ROUNDOFF[dtype]).max() < 0.01, name
+        assert (error / exact.scale[0] / UNIT[dtype]).max() < 0.01, name
 
 
 def test_blocks_of_channels_and_batches_of_cases_change_nothing(monkeypatch):
-    layout, rng = Layout("gaussian", "float32", (6, 2, 5, 3, 4)), recipes.generator(0)
+    layout, rng = Layout("gaussian", Target("float32"), (6, 2, 5, 3, 4)), generator(0)
     cases = [recipes.cook(recipes.Recipe(sigma=s), layout, rng) for s in ("half", "wide")]
     whole = oracle.exact(cases)
     monkeypatch.setattr(oracle, "BLOCK", 100)
@@ -95,7 +98,7 @@ def test_wide_products_stay_wide_in_the_tails():
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_higher_derivatives_are_the_differences_of_the_first(dtype):
     recipe = recipes.Recipe(bias="normal", sigma="narrow")
-    case = recipes.cook(recipe, Layout("gaussian", dtype, (4, 1, 1, 2, 3)), recipes.generator(0))
+    case = recipes.cook(recipe, Layout("gaussian", Target(dtype), (4, 1, 1, 2, 3)), generator(0))
     h = mpmath.mpf(2) ** -60
 
     def slope(name, **direction):
@@ -113,4 +116,4 @@ def test_higher_derivatives_are_the_differences_of_the_first(dtype):
     }
     for name, exact in higher.exact([case]).items():
         error = abs(exactly(exact.value[0]) - wanted[name])
-        assert (error / exact.scale[0] / UNIT_ROUNDOFF[dtype]).max() < 0.01, name
+        assert (error / exact.scale[0] / UNIT[dtype]).max() < 0.01, name

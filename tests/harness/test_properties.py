@@ -27,19 +27,19 @@ def test_sparx_dcls_and_the_oracle_agree(mode, dtype, data):
         ("y / 0", "NaN or infinity"),
         ("y.double()", "returned dtype torch.float64"),
         ("y[None]", "returned shape"),
-        ("y.tolist()", "returned a list"),
+        ("y.tolist()", "returned a tree of"),
         ("1 / 0", "ZeroDivisionError"),
         ("exit(0)", "SystemExit"),
     ],
 )
 def test_anything_but_a_right_answer_fails(result, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    stranger = fidelity.Property("delayed-dense", subject=write_layer(result))
+    theirs = fidelity.Property("delayed-dense", subject=write_layer(result))
 
     @settings(phases=[Phase.generate], report_multiple_bugs=False)
-    @given(stranger.cases("gaussian", "float32"))
+    @given(theirs.cases("gaussian", "float32"))
     def holds(cases):
-        stranger.assert_holds(cases)
+        theirs.assert_holds(cases)
 
     with pytest.raises(AssertionError, match=message):
         holds()
@@ -51,7 +51,7 @@ def test_the_recorded_typical_error_is_near_that_of_dcls(mode, most):
     typical = {
         row.key: row.typical for row in rows if (row.mode, row.reference) == (mode, "oracle")
     }
-    ours = [key for key in typical if (key.subject, key.dtype) == ("sparx", "float32")]
+    ours = [key for key in typical if (key.subject, key.target.dtype) == ("sparx", "float32")]
     assert len(ours) == 5
     for key in ours:
         assert typical[key] <= most * typical[key._replace(subject="dcls")], key

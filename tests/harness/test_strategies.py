@@ -2,24 +2,29 @@
 
 import numpy as np
 import pytest
+from support import ROOT
 
 from fidelity import suites
-from fidelity.engine import draws, search
-from fidelity.engine.case import Layout
-from fidelity.engine.tally import digest
+from fidelity.cases import draws
+from fidelity.cases.case import Layout, Target
+from fidelity.cases.files import encode
+from fidelity.ledger.store import Ledger
+from fidelity.search import plan
+from fidelity.search.tally import digest
+from fidelity.suites.delayed_dense.inputs import LARGEST
 from fidelity.suites.delayed_dense.shape import Shape
-from fidelity.suites.delayed_dense.strategies import LARGEST
 from fidelity.suites.delayed_dense.suite import METHODS
 from sparx.conv import cost
 from sparx.nn.routing import routes
 
 SUITE = suites.find("delayed-dense")
-LANDMARKS = SUITE.landmarks(SUITE.built_in())
+LANDMARKS = SUITE.inputs.landmarks()
 
 
 def drawn(beyond, dtype="float32", seed=0):
     cases = []
-    strategy = SUITE.cases(Layout("gaussian", dtype, (40, 2, 3, 3, 6)), count=4, beyond=beyond)
+    inputs = SUITE.inputs if beyond else SUITE.scales["element"][0]
+    strategy = inputs.cases(Layout("gaussian", Target(dtype), (40, 2, 3, 3, 6)), count=4)
     draws.climb(strategy, cases.extend, 100, seed)
     return cases
 
@@ -63,7 +68,7 @@ def test_float64_uses_its_own_range_and_bits():
     assert any((case["delay"] != case["delay"].astype(np.float32)).all() for case in cases)
 
 
-def test_a_stranger_gets_only_the_stated_domain():
+def test_a_users_layer_gets_only_the_stated_domain():
     for case in drawn(beyond=False):
         assert 0 <= case["delay"].min() <= case["delay"].max() <= 5
         assert case["sigma"] >= 0.27
@@ -72,7 +77,7 @@ def test_a_stranger_gets_only_the_stated_domain():
 @pytest.mark.parametrize("source", ["drawn", "landmarks"])
 def test_shapes_reach_from_one_to_real_networks(source):
     if source == "drawn":
-        shapes = np.array(draws.distinct(SUITE.shapes(), 400, 0))
+        shapes = np.array(draws.distinct(SUITE.inputs.shapes(), 400, 0))
     else:
         shapes = np.array([layout.shape for layout in LANDMARKS])
     assert (shapes.min(0) == 1).all()
@@ -84,7 +89,7 @@ def test_shapes_reach_from_one_to_real_networks(source):
 
 
 def test_the_seed_alone_decides_the_cases():
-    first, again, other = ([case.encode() for case in drawn(True, seed=s)] for s in (1, 1, 2))
+    first, again, other = ([encode(case) for case in drawn(True, seed=s)] for s in (1, 1, 2))
     assert first == again != other
 
 
@@ -96,16 +101,17 @@ def test_the_search_climbs():
 
 @pytest.mark.parametrize("wanted", [0, 1, 2000, 300_000])
 def test_a_plan_holds_exactly_the_cases_asked_for(wanted):
-    tasks = search.plan(search.Bench(SUITE, SUITE.built_in(), {}), [], wanted, 0)
+    tasks = plan.plan(SUITE, [], wanted, 0)
     assert sum(task.fresh for task in tasks) == wanted
     assert {task.layout for task in tasks if task.corpus} == set(LANDMARKS)
 
 
-def test_the_corpus_is_the_one_that_ledgers_were_recorded_on():
-    corpora = (SUITE.corpus(layout) for layout in LANDMARKS)
-    assert (
-        digest([search.fingerprint(c.ordinary + c.probes) for c in corpora]) == "795e8815eee58139"
-    )
+@pytest.mark.parametrize("name", [name for name in suites.BUILT_IN if name != "snn-delays"])
+def test_the_corpus_is_the_one_that_released_ledgers_were_recorded_on(name):
+    inputs = suites.find(name).inputs
+    corpora = (inputs.corpus(layout) for layout in inputs.landmarks())
+    released = Ledger.open(ROOT / "ledger").revisions[4].section(name, "built-in")
+    assert digest([plan.fingerprint(a + b) for a, b in corpora]) == released.search.corpus
 
 
 def test_the_default_gate_takes_every_route_that_auto_can():

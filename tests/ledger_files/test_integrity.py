@@ -59,7 +59,7 @@ def conflict(file):
         ("revisions/0003.json", lambda f: os.truncate(f, 300), "half-written"),
         ("revisions/0003.json", conflict, "Two branches both recorded.*fidelity record"),
         ("revisions/0003 (2).json", Path.touch, "Two branches both recorded"),
-        ("revisions/0003.json", lambda f: edit(f, '"format": 1', '"format": 2'), "upgrade"),
+        ("revisions/0003.json", lambda f: edit(f, '"format": 2', '"format": 3'), "upgrade"),
         ("HEAD", conflict, "merge-conflict markers"),
         ("HEAD", Path.unlink, "is missing"),
         ("cases", Path.unlink, "is missing"),
@@ -128,13 +128,6 @@ def test_two_writers_both_land_while_a_reader_looks_on(tmp_path):
     while any(writer.poll() is None for writer in writers):
         Ledger.open(tmp_path)
     assert sorted(r.reason for r in Ledger.open(tmp_path).revisions) == ["a"] * 10 + ["b"] * 10
-
-
-def test_a_stored_format_1_ledger_opens_whole():
-    stored = Ledger.open(HERE / "format_1")
-    content = json.loads(stored.revision_file(1).read_text())
-    assert stored.head.model_dump(mode="json", exclude_unset=True) == content
-    assert stored.head.sections[0].witnesses
 
 
 def test_the_shipped_ledger_is_small_current_and_valid():

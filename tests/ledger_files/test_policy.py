@@ -2,12 +2,12 @@ import pytest
 from writer import row, section
 
 from fidelity import suites
-from fidelity.commands import outcome
-from fidelity.commands.gate import Choice, Gate
-from fidelity.engine.search import Task, perform
+from fidelity.commands.gate import Gate, Selection
 from fidelity.ledger import policy, store
 from fidelity.ledger.changes import between
 from fidelity.ledger.schema import Revision
+from fidelity.search import results
+from fidelity.search.plan import Task, run_task
 from fidelity.text import figure, markdown
 
 
@@ -49,11 +49,11 @@ def test_dropping_a_row_is_loosening():
 
 def test_a_row_that_only_one_side_has_fails():
     suite = suites.find("delayed-dense")
-    gate = Gate.of(Choice(subject="dcls"), suite, store.for_reading(None))
-    tally = perform(gate.bench(), Task(suite.landmarks(gate.subjects)[0], fresh=1))
+    gate = Gate(Selection(subject="dcls"), suite, store.for_reading(None))
+    tally = run_task(gate.suite, Task(suite.inputs.landmarks()[0], fresh=1))
     ran = next(iter(tally.rows))
     del gate.rows[ran]
-    verdicts = {r.key: r.verdict for r in outcome.against_rows(gate, gate.bench(), tally)}
+    verdicts = {r.key: r.verdict for r in results.verdicts(gate.suite, tally, gate.rows)}
     assert verdicts[ran] == "unrecorded"
     assert {verdicts[key] for key in gate.rows.keys() - tally.rows.keys()} == {"missing"}
 

@@ -2,7 +2,7 @@ import pytest
 
 from fidelity.ledger import store
 from fidelity.ledger.run import Failure, Result, Run, SuiteRun
-from fidelity.ledger.schema import Measurement
+from fidelity.ledger.schema import Row
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +17,7 @@ def failed_run(nasty):
     verdicts = ["broken", "drifted"] + ["identical"] * len(section.rows)
     results = [
         Result(
-            **row.model_dump(include=set(Measurement.model_fields)),
+            **row.model_dump(include=set(Row.model_fields)),
             verdict=verdict,
             recorded_typical=0.01,
         )
