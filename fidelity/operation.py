@@ -105,6 +105,7 @@ def of_two(
             raise CannotJudge(f"{name}: no subject is called {unknown[0]!r}; they are {names}")
         if unknown := [each for each in departure.quantities if each not in quantities.values()]:
             raise CannotJudge(f"{name}: there is no quantity {unknown[0]!r}")
+    departures = [each if each.subjects else replace(each, subject=names[0]) for each in departures]
     lifted = float64 and inputs.targets[0].dtype != "float64"
     port, original = Subject(names[0], sources[0], lifted=lifted), Subject(names[1], sources[1])
     if oracle:

@@ -48,6 +48,7 @@ class Exact(NamedTuple):
     """By reason, masks of the elements on which there can be no verdict."""
     loss: tuple[float, str] | None = None
     """The reference's own largest loss of accuracy, as a relative error and in words."""
+    notes: Sequence[str] = ()
 
 
 Answers = Mapping[Subject, Sequence[Answer | str | None]]
@@ -82,7 +83,7 @@ class Departure:
 
     Attributes:
         name: What the reports call it.
-        subject: The name of the subject that has it, or several.
+        subject: The name of the subject that has it, or several; by default the port.
         quantities: Those that it affects, such as `"x gradient"`; by default all.
         factor: Given the inputs, how many times the usual error they may have.
         covers: Whether a case lands on it. There the subject answers to `rule`, or if there is
@@ -168,6 +169,10 @@ class Suite:
     shrinks: bool = True
     notes: Sequence[str] = ()
     tolerances: Mapping[Key, float] = field(default_factory=dict)
+
+    @property
+    def accepts_ties(self) -> bool:
+        return any(each.name == TIES.name for each in self.departures)
 
     def call_on(self, case: Case) -> Call:
         call = self.call(case) if self.call else plain_call(self.inputs, case)

@@ -1,6 +1,6 @@
 """What a backend is asked, and what it answers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,8 @@ class Call(NamedTuple):
     keywords: Mapping[str, Any] = {}
     jit: bool = True
     defect: Defect | None = None
+    outputs: tuple[str, ...] = ()
+    """The paths that are due, if those are not just the cotangents'."""
 
     @property
     def arrays(self) -> Arrays:
@@ -50,14 +52,18 @@ class Call(NamedTuple):
         return self._replace(arguments=arguments, cotangents=cotangents)
 
     def lifted(self, dtype: str) -> "Call":
+        """With float64 in place of `dtype` and of every wider float."""
         return self.changed(
-            lambda array: array.astype(float) if array.dtype.name == dtype else array
+            lambda array: array.astype(float) if UNIT[array.dtype.name] <= UNIT[dtype] else array
         )
 
     def apply(self, function: Callable[..., Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs by path, with `arrays` in place of the arguments' own."""
         arguments = map_leaves(arrays.get, self.arguments)
-        return leaves(function(*arguments.values(), **self.keywords), "output")
+        outputs = leaves(function(*arguments.values(), **self.keywords), "output")
+        if (due := self.outputs or self.cotangents) and outputs.keys() != set(due):
+            raise Fault(f"returned {_listed(outputs)}, not {_listed(due)}")
+        return outputs
 
 
 class Watch(NamedTuple):
@@ -69,8 +75,8 @@ class Watch(NamedTuple):
     shake: float = 0
     """Instead of estimating those errors, make them: at random, and this many times as large."""
     seed: int = 0
-    shared: np.ndarray | None = None
-    """The other side's constants. If given, a long constant outside them counts as rounded."""
+    others_constants: np.ndarray | None = None
+    """The other side's. If they are given, a long constant outside them counts as rounded."""
 
 
 class Answer(NamedTuple):
@@ -88,6 +94,8 @@ class Answer(NamedTuple):
     """How often it ran each operation that rounds."""
     narrowest: str = "float64"
     """The narrowest float that it computed in."""
+    asks_epsilon: bool = False
+    """Whether it used float64's epsilon, which was then taken for that of the user's dtype."""
     near_kink: bool = False
     """Whether rounding may have decided a comparison or an index."""
 
@@ -128,8 +136,6 @@ def is_float(array: Any) -> bool:
 
 def require_outputs(outputs: dict[str, Any], kind: Any, wanted: Mapping[str, Any]) -> None:
     """`wanted` are arrays of the same framework, with the shapes and dtypes that are due."""
-    if not wanted.keys() <= outputs.keys():
-        raise Fault(f"returned {_listed(outputs)}, not {_listed(wanted)}")
     for path, output in outputs.items():
         where = f" as {path}" * (path != "output")
         if not isinstance(output, kind):
@@ -141,5 +147,5 @@ def require_outputs(outputs: dict[str, Any], kind: Any, wanted: Mapping[str, Any
             raise Fault(f"returned dtype {output.dtype}{where}, not {like.dtype}")
 
 
-def _listed(paths: Mapping[str, Any]) -> str:
+def _listed(paths: Iterable[str]) -> str:
     return "one array" if list(paths) == ["output"] else f"a tree of {', '.join([*paths][:3])}"

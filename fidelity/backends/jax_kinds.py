@@ -8,7 +8,7 @@ import numpy as np
 from fidelity.backends.rounding import Kind
 
 _NAMES: dict[Kind, str] = {
-    "step": """eq ne lt le gt ge eq_to le_to lt_to floor ceil round sign is_finite argmax argmin
+    "jump": """eq ne lt le gt ge eq_to le_to lt_to floor ceil round sign is_finite argmax argmin
         iota reduce_precision bitcast_convert_type empty2""",
     "select": """broadcast_in_dim reshape squeeze transpose rev slice dynamic_slice concatenate pad
         dynamic_update_slice gather scatter scatter-max scatter-min split stack unstack tile copy

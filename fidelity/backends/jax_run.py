@@ -55,7 +55,7 @@ def operands(call: Call) -> list[np.ndarray]:
 def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile: bool) -> Program:
     """Traced with operands of `dtypes`. What tracing raises is remembered, and raised again."""
     given = leaves(call.arguments) | {(path,): c for path, c in call.cotangents.items()}
-    fixed = [(k, v.shape if isinstance(v, np.ndarray) else v) for k, v in given.items()]
+    fixed = [(k, v.shape if isinstance(v, np.ndarray) else repr(v)) for k, v in given.items()]
     key = (function, compile, *dtypes, *fixed, call.differentiated, *call.keywords.items())
     if key not in _programs:
         if len(_programs) == MOST_KEPT:

@@ -9,7 +9,7 @@ from jax.extend.core import ClosedJaxpr, Literal, jaxprs_in_params
 
 from fidelity.backends import jax_kinds, jax_run
 from fidelity.backends.call import UNIT, Answer, Call, Fault, is_float
-from fidelity.backends.rounding import Error, Operation, Rule
+from fidelity.backends.rounding import Error, Rule, Step
 
 Value = tuple[Any, Error]
 
@@ -162,7 +162,7 @@ class _Walk:
             kind = jax_kinds.KINDS.get(name, "other")
             if name == "select_and_scatter_add":  # its second operand only says where
                 slots = slots[:1]
-            op = Operation(
+            op = Step(
                 name,
                 "pointwise" if narrow and slots and name == "convert_element_type" else kind,
                 [_wide(arrays[n]) for n in slots],

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fidelity.backends.call import Answer, Call, Fault, Watch, is_float, map_leaves, summary
-from fidelity.backends.rounding import Operation, Rule
+from fidelity.backends.rounding import EPSILON, Rule, Step
 
 FRAMEWORKS = ("jax", "torch")
 OURS = "sparx-fidelity"
@@ -47,22 +47,30 @@ def wrap(framework: str, given: Callable[..., Any]) -> Runner:
     def function(*arguments: Any, **keywords: Any) -> Any:  # hashable, whatever `given` is
         return given(*arguments, **keywords)
 
+    literal: list[bool] = []  # once known: whether float64's epsilon is typed in, or from `finfo`
+
     def run(call: Call, watch: Watch | None) -> Answer:
         if watch is None:
             return plain(function, call)
         walk = importlib.import_module(f"fidelity.backends.{framework}_walk").walk
         with np.errstate(all="ignore"):
             try:
-                return walk(function, call, Rule(watch, call.defect))
+                answer = walk(function, call, Rule(watch, call.defect, any(literal)))
+                if answer.asks_epsilon and not literal:
+                    narrow = call.changed(lambda array: array.astype(watch.dtype))
+                    found = walk(function, narrow, Rule(Watch("float64"))).constants[0]
+                    literal.append(EPSILON in np.abs(found))
+                    return run(call, watch) if any(literal) else answer
+                return answer
             except Fault:
                 raise
             except Exception as error:
-                return _unopened(lambda c: plain(function, c), call, watch, summary(error))
+                return _as_one_step(lambda c: plain(function, c), call, watch, summary(error))
 
     return run
 
 
-def _unopened(plain: Callable[[Call], Answer], call: Call, watch: Watch, why: str) -> Answer:
+def _as_one_step(plain: Callable[[Call], Answer], call: Call, watch: Watch, why: str) -> Answer:
     """A function that cannot be walked through counts as one operation in the user's dtype."""
     values, rule = plain(call).values, Rule(watch, call.defect)
     floats = [path for path, value in values.items() if is_float(value)]
@@ -77,7 +85,7 @@ def _unopened(plain: Callable[[Call], Answer], call: Call, watch: Watch, why: st
 
     operands = [array.astype(float) for array in given.values()]
     results, errors = [values[path].astype(float) for path in floats], [None] * len(operands)
-    op = Operation("function", "other", operands, [*errors], results, run, watch.dtype)
+    op = Step("function", "other", operands, [*errors], results, run, watch.dtype)
     moved, estimates = rule(op)
     found, bounds = dict(zip(floats, moved, strict=True)), dict(zip(floats, estimates, strict=True))
     rule.near_kink = True

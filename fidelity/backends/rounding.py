@@ -16,8 +16,8 @@ from fidelity.backends.call import UNIT, Answer, Arrays, Defect, Watch
 Error = np.ndarray | None
 """The estimated error of each element, or None for an array that nothing has rounded."""
 
-Kind = Literal["step", "select", "switch", "pointwise", "sum", "other"]
-"""step: constant between jumps, as a comparison or floor is. select: moves or picks values without
+Kind = Literal["jump", "select", "switch", "pointwise", "sum", "other"]
+"""jump: constant between jumps, as a comparison or floor is. select: moves or picks values without
 rounding. switch: `where`. sum: adds up its operands' elements, or their products."""
 
 LIMITS = {  # the largest finite value, the smallest normal one, and the most that underflow loses
@@ -26,11 +26,12 @@ LIMITS = {  # the largest finite value, the smallest normal one, and the most th
     "float32": (2.0**128 - 2.0**104, 2.0**-126, 2.0**-126),
     "float64": (float(np.finfo(float).max), 2.0**-1022, 2.0**-1022),
 }
+EPSILON = 2 * UNIT["float64"]
 CEILING = 16
 """How many times its estimate an error may be. A sum of n terms counts n / CEILING roundings."""
 
 
-class Operation(NamedTuple):
+class Step(NamedTuple):
     """One operation that has run. Its floats are given as float64 or complex128."""
 
     name: str
@@ -49,8 +50,9 @@ class Operation(NamedTuple):
 class Rule:
     """Follows one run: it estimates errors, makes them or plants a defect, as it was asked to."""
 
-    def __init__(self, watch: Watch, defect: Defect | None = None) -> None:
-        self.watch, self.defect = watch, defect
+    def __init__(self, watch: Watch, defect: Defect | None = None, literal: bool = False) -> None:
+        """`literal` says that the function uses float64's epsilon whatever its dtype."""
+        self.watch, self.defect, self.literal = watch, defect, literal
         self.active = bool(watch.unit or defect)
         self.alters = bool(watch.shake or defect)
         self.largest, self.smallest, self.underflow = LIMITS[watch.dtype]
@@ -58,14 +60,14 @@ class Rule:
         self.scalars: set[float] = set()
         self.tables: list[np.ndarray] = []
         self.operations: Counter[str] = Counter()
-        self.narrowest, self.near_kink = "float64", False
+        self.narrowest, self.near_kink, self.asks_epsilon = "float64", False, False
 
     def answer(self, values: Arrays, errors: Mapping[str, Error], *notes: str) -> Answer:
         if self.defect and self.defect.kind == "scale":
             values[self.defect.where] = values[self.defect.where] * (1 + self.defect.size)
         known = {path: error for path, error in errors.items() if error is not None}
         constants = (np.array(sorted(self.scalars)), *self.tables)
-        facts = dict(self.operations), self.narrowest, self.near_kink
+        facts = dict(self.operations), self.narrowest, self.asks_epsilon, self.near_kink
         return Answer(values, notes, known, constants, *facts)
 
     def lifts(self, dtype: str) -> bool:
@@ -78,7 +80,11 @@ class Rule:
     def constant(self, value: np.ndarray) -> tuple[np.ndarray, Error]:
         """A float64 constant as it was meant, and its error."""
         if value.size == 1 and value.dtype.kind == "f":
-            number = _as_meant(value.item(), self.watch.dtype)
+            number = value.item()
+            if abs(number) != EPSILON:
+                number = _as_meant(number, self.watch.dtype)
+            elif not self.literal and self.watch.dtype != "float64":
+                number, self.asks_epsilon = math.copysign(2 * UNIT[self.watch.dtype], number), True
             if math.isfinite(number):
                 self.scalars.add(number)
             if self.defect and self.defect[:2] == ("nudge", repr(number)):
@@ -86,10 +92,10 @@ class Rule:
             value = np.full(value.shape, number)
         else:
             self.tables.append(value)
-        if self.watch.shared is None:
+        if self.watch.others_constants is None:
             return value, None
         size = np.abs(value)
-        rounded = _is_long(size) & ~np.isin(size, self.watch.shared)
+        rounded = is_long(size) & ~np.isin(size, self.watch.others_constants)
         # One that float32 or nine digits hold was typed or stored for float32.
         coarse = (size.astype(np.float32) == size) | _has_digits(size, 9)
         unit = np.where(coarse, UNIT[self.watch.dtype] / 2, UNIT[self.watch.dtype] / 1024)
@@ -98,10 +104,10 @@ class Rule:
             return self._jittered([value], [error], self.watch.shake)[0], None
         return value, error
 
-    def __call__(self, op: Operation) -> tuple[list[np.ndarray], list[Error]]:
+    def __call__(self, op: Step) -> tuple[list[np.ndarray], list[Error]]:
         """The results to go on with, and their errors."""
         if any(array.dtype.kind == "c" for array in (*op.operands, *op.results)):
-            op = op._replace(kind="other" if op.kind != "step" else "step")
+            op = op._replace(kind="other" if op.kind != "jump" else "jump")
         rounds = op.kind in ("pointwise", "sum", "other") and bool(op.results)
         unit = self.watch.unit
         if rounds and op.dtype != "float64" and not _is_exact(op):
@@ -133,10 +139,10 @@ class Rule:
         own = self._size(value) * unit + self.underflow
         return own if error is None else np.maximum(error, own)
 
-    def _carried(self, op: Operation) -> list[Error]:
+    def _carried(self, op: Step) -> list[Error]:
         """An exact operation moves its operands' errors along with their values."""
         errors: list[Error] = [None] * len(op.results)
-        if op.kind != "step" and any(error is not None for error in op.errors):
+        if op.kind != "jump" and any(error is not None for error in op.errors):
             reach = CEILING * max(1, 2.0**-42 / self.watch.unit)
             moved = op.run(
                 [_moved(*pair, reach) for pair in zip(op.operands, op.errors, strict=True)]
@@ -151,13 +157,15 @@ class Rule:
                 ]
         return errors
 
-    def _errors(self, op: Operation, unit: float) -> list[np.ndarray]:
+    def _errors(self, op: Step, unit: float) -> list[np.ndarray]:
         """Each operand's error and the operation's own are independent, so none ever cancels."""
         used = [self._used(*pair, unit) for pair in zip(op.operands, op.errors, strict=True)]
         if op.name == "sub" and len(used) == 2 and all(e is not None for e in op.errors):
             # A value less a copy of itself, as in x - max(x), takes its error with it.
-            copies = (op.results[0] == 0) & (_gap(*used) < 1e-3 * used[0])  # type: ignore[arg-type,operator]
-            used = [np.where(copies, self._size(v) * unit, e) for v, e in zip(op.operands, used, strict=True)]  # type: ignore[arg-type]
+            a, b = (error for error in used if error is not None)
+            copies = (op.results[0] == 0) & (_gap(a, b) < 1e-3 * a)
+            pairs = zip(op.operands, (a, b), strict=True)
+            used = [np.where(copies, self._size(value) * unit, error) for value, error in pairs]
         reach = max(1, 2.0**-42 / unit)  # a difference must stand out of float64's own rounding
         if op.kind == "pointwise":
             parts = [[_through(op, n, e, reach) for n, e in enumerate(used) if e is not None]]
@@ -180,7 +188,7 @@ class Rule:
             errors.append(total)
         return errors
 
-    def _summing(self, op: Operation, unit: float) -> list[np.ndarray]:
+    def _summing(self, op: Step, unit: float) -> list[np.ndarray]:
         """n nonzero terms, in any order, take at most n roundings, in float32 or wider."""
         sizes = [self._size(operand) for operand in op.operands]
         counts = op.run([np.sign(size) for size in sizes])
@@ -201,7 +209,7 @@ class Rule:
 
         return [v if e is None else jitter(v, e) for v, e in zip(values, errors, strict=True)]
 
-    def _shaken(self, op: Operation, unit: float) -> list[np.ndarray]:
+    def _shaken(self, op: Step, unit: float) -> list[np.ndarray]:
         if op.name in ("mul", "div"):  # an operand's rounding acts as the result's does
             return self._jittered(
                 op.results, [self._size(op.results[0])], 2 * unit * self.watch.shake
@@ -217,7 +225,7 @@ class Rule:
         )
 
 
-def _is_exact(op: Operation) -> bool:
+def _is_exact(op: Step) -> bool:
     """Whole numbers in and out, as in a counter or a mask, lose nothing in a narrow float."""
     arrays = (*op.operands, *op.results)
     return all(
@@ -238,7 +246,7 @@ def _gap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.fmax(np.abs(a - b), 0)  # which is 0 between two infinities
 
 
-def _through(op: Operation, n: int, error: np.ndarray, reach: float) -> np.ndarray:
+def _through(op: Step, n: int, error: np.ndarray, reach: float) -> np.ndarray:
     """What the error of operand `n` does to the result of a pointwise operation."""
     if len(op.operands) == 2 and op.name in ("add", "sub", "mul"):
         return error * np.abs(op.operands[1 - n]) if op.name == "mul" else error
@@ -252,7 +260,7 @@ def _through(op: Operation, n: int, error: np.ndarray, reach: float) -> np.ndarr
     return np.fmax(np.fmin(towards(1), towards(-1)), 0) / reach
 
 
-def _through_sum(op: Operation, errors: Sequence[Error], unit: float) -> list[np.ndarray]:
+def _through_sum(op: Step, errors: Sequence[Error], unit: float) -> list[np.ndarray]:
     """The root sum of squares of the terms' errors: the sum of their squares, differentiated."""
     finite = [np.where(np.isfinite(operand), operand, 0) for operand in op.operands]
     squares = [np.square(operand) for operand in finite]
@@ -264,12 +272,14 @@ def _through_sum(op: Operation, errors: Sequence[Error], unit: float) -> list[np
     return [np.sqrt(np.nan_to_num(np.abs(a - b), posinf=0)) / step for a, b in pairs]
 
 
-def _near_kink(op: Operation) -> bool:
+def _near_kink(op: Step) -> bool:
     errors = [error for error in op.errors if error is not None]
-    if not errors or not (op.decides or op.kind == "step"):
+    if not errors or not (op.decides or op.kind == "jump"):
         return False
     if op.name in ("eq", "ne", "lt", "le", "gt", "ge") and len(op.operands) == 2:
         return bool((np.abs(np.subtract(*op.operands)) < 4 * CEILING * sum(errors)).any())
+    if op.name == "_local_scalar_dense" and _is_exact(op):  # a counter
+        return False
     return not op.name.endswith(("_like", "isnan", "isinf", "is_finite")) and "new_" not in op.name
 
 
@@ -286,9 +296,8 @@ def _as_meant(number: float, dtype: str) -> float:
     largest, smallest, _ = LIMITS[dtype]
     if 0.25 < abs(number) / LIMITS["float64"][0] <= 1:
         return number / LIMITS["float64"][0] * largest
-    limit = {2 * UNIT["float64"]: 2 * UNIT[dtype], LIMITS["float64"][1]: smallest}.get(abs(number))
-    if limit:
-        return math.copysign(limit, number)
+    if abs(number) == LIMITS["float64"][1]:
+        return math.copysign(smallest, number)
     short = float(f"{number:.4g}")  # float32(0.1) is 0.1
     return short if dtype != "float64" and float(np.float32(short)) == number else number
 
@@ -298,6 +307,6 @@ def _has_digits(size: np.ndarray, digits: int) -> np.ndarray:
     return np.abs(scaled - np.rint(scaled)) < 10.0 ** (digits - 14)
 
 
-def _is_long(size: np.ndarray) -> np.ndarray:
+def is_long(size: np.ndarray) -> np.ndarray:
     """More than six digits and twelve bits: a rounding of something, such as sqrt(2 / pi)."""
     return (np.frexp(size)[0] * 4096 % 1 > 0) & ~_has_digits(size, 6)

@@ -12,7 +12,7 @@ from torch._decomp import decomposition_table
 from fidelity.backends.rounding import Kind
 
 _NAMES: dict[Kind, str] = {
-    "step": r"""eq ne lt le gt ge floor ceil round trunc sign sgn signbit is\w+ argm.. heaviside
+    "jump": r"""eq ne lt le gt ge floor ceil round trunc sign sgn signbit is\w+ argm.. heaviside
         floor_divide (empty|zeros|ones)\w* new_(empty\w*|zeros|ones) zero eye arange linspace iota
         searchsorted bucketize _?unique\w* logical_\w+ any all nonzero count_nonzero equal allclose
         _local_scalar_dense rand\w* bernoulli uniform normal exponential native_dropout""",
@@ -50,7 +50,7 @@ def kind_of(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Kind | 
         return "sum"
     if name == "scatter_reduce" or "reduce" in kwargs:
         return _REDUCTIONS.get(kwargs.get("reduce") or args[4], "other")
-    return "step" if kwargs.get("rounding_mode") else _listed(func)
+    return "jump" if kwargs.get("rounding_mode") else _listed(func)
 
 
 def _variance(x: torch.Tensor, dims: Any, correction: float | None = 1, **unused: Any) -> Any:

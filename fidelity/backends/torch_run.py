@@ -32,7 +32,9 @@ def differentiate(
 ) -> dict[str, torch.Tensor]:
     with torch.enable_grad():
         varied = [tensors[path].requires_grad_() for path in call.differentiated]
-        outputs = call.apply(function, tensors)
+        # Clones, since torch lets no function write into a leaf.
+        clones = {path: tensors[path].clone() for path in call.differentiated}
+        outputs = call.apply(function, {**tensors, **clones})
     require_outputs(outputs, torch.Tensor, cotangents)
     live = [path for path in cotangents if outputs[path].requires_grad]
     if live and varied:

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fidelity.backends import torch_kinds, torch_run
 from fidelity.backends.call import UNIT, Answer, Call, Fault
-from fidelity.backends.rounding import Error, Kind, Operation, Rule
+from fidelity.backends.rounding import Error, Kind, Rule, Step
 
 _WIDE = (torch.float64, torch.complex128)
 _PARTS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
@@ -180,7 +180,7 @@ class _Walk(TorchDispatchMode):
             kind = "pointwise"
         given = [_wide(output) for output in outputs]
         decides = any(each is not None and not _is_float(each) for each in _listed(result))
-        op = Operation(name, kind, operands, errors, given, run, dtype, decides)
+        op = Step(name, kind, operands, errors, given, run, dtype, decides)
         for output, old, new, error in zip(outputs, given, *self.rule(op), strict=True):
             if new is not old:
                 output.copy_(torch.from_numpy(np.asarray(new)))

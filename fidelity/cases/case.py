@@ -19,7 +19,7 @@ def _from_json(stored: list[Any]) -> np.ndarray:
     return np.frombuffer(base64.b64decode(stored[2]), stored[0]).reshape(stored[1])
 
 
-Array = Annotated[np.ndarray, PlainSerializer(_to_json), PlainValidator(_from_json)]
+Array = Annotated[np.ndarray, PlainValidator(_from_json), PlainSerializer(_to_json)]
 
 
 class Target(NamedTuple):

@@ -227,6 +227,6 @@ class Inputs:
         )
         if "cotangent" in self.arrays.keys() - arrays.keys():
             size = self.shape_of("cotangent", layout.shape)
-            arrays["cotangent"] = np.asarray(RandomState(0).standard_normal(size))
+            arrays["cotangent"] = np.asarray(recipes.cotangents().standard_normal(size))
         notes = [f"ignored the array {k!r}" for k in file.arrays.keys() - map(str.lower, arrays)]
         return self.assemble(layout, arrays), notes

@@ -17,6 +17,11 @@ def generator(*seed: int) -> RandomState:
     return RandomState(PCG64(seed))
 
 
+def cotangents() -> RandomState:
+    """For a cotangent that the user did not give. One equal to an input would hide gradients."""
+    return generator(0xC07A, 0x9E37)
+
+
 def uniform(rng: RandomState, low: Any, high: Any, size: Size | None = None) -> Any:
     """`rng.uniform` is compiled to a fused multiply-add on some platforms, and this is not."""
     return low + (high - low) * rng.random_sample(size)

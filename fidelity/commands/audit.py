@@ -64,6 +64,10 @@ def audit(
         content |= {"domain": content.get("domain", {}) | dict(domain), "case": None}
     origin = file or Path("the claim")
     stated = store.validate(origin, Claim, content)
+    if content.get("domain") == {}:
+        raise CannotJudge(
+            f"{origin}: domain is empty; say what the claim covers, or leave the table out"
+        )
     if unknown := [name for name in stated.tolerance if name not in quantities]:
         raise CannotJudge(
             f"{origin}: tolerance.{unknown[0]}: unknown key; choose from {', '.join(quantities)}"

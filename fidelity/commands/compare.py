@@ -74,8 +74,6 @@ def compare(
         f"{k.mode}: {why}" for k, r in tally.rows.items() if not r.cases for why in r.departures
     }
     run = results.suite_run(chosen, tally, facts)
-    if not run.results:
-        raise CannotJudge(f"no subject can express this case ({', '.join(sorted(idle))})")
     notes += [f"one side cannot express the case and was not run ({why})" for why in sorted(idle)]
     run = run.model_copy(
         update={

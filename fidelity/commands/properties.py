@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fidelity import operation, suites
 from fidelity.backends.call import UNIT, Call, is_float, leaves, map_leaves, summary
 from fidelity.backends.subject import Source, Subject
+from fidelity.cases import recipes
 from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.inputs import Inputs
 from fidelity.commands.gate import Gate, PathLike, Selection
@@ -56,7 +57,9 @@ class Property:
     def assert_holds(self, cases: Sequence[Case]) -> float:
         """Raise the gate's failure text if a row breaks. Returns the highest score."""
         __tracebackhide__ = True
-        return _assert_holds(self._suite, cases).highest
+        tally = _assert_none_broken(self._suite, cases)
+        results.require_judged(self._suite, tally)
+        return tally.highest
 
 
 class Agreement(NamedTuple):
@@ -97,27 +100,30 @@ def assert_agree(
     dtypes = [array.dtype.name for array in (floats | outputs).values() if is_float(array)]
     if unknown := set(dtypes) - set(UNIT):
         raise CannotJudge(f"{min(unknown)} cannot be judged; use {', '.join(UNIT)}")
-    # Narrower arrays beside the widest are judged at their own precision.
-    target = Target(min(dtypes, key=UNIT.__getitem__, default="float32"))
-    rng = np.random.default_rng(0)
+    rng = recipes.cotangents()
     cotangents = {
         p: rng.normal(size=a.shape).astype(a.dtype) for p, a in outputs.items() if is_float(a)
     }
-    call = Call(arguments, tuple(floats) if cotangents else (), cotangents)
+    call = Call(arguments, tuple(floats) if cotangents else (), cotangents, outputs=(*outputs,))
     quantities = {p: p for p in outputs} | {p: f"{p} gradient" for p in call.differentiated}
     del outputs
-    declared = Inputs({}, {}, targets=(target,))
-    suite = operation.of_two(
-        "assert_agree", subject, reference, None, declared, quantities, True, departures
-    )
-    suite = replace(suite, call=lambda case: call, notes=())
-    run = results.suite_run(
-        suite, _assert_holds(suite, [Case(Layout("plain", target, ()), call.arrays)]), {}
-    )
+    # Accuracy is judged in the widest dtype, with each narrower operation at its own precision.
+    # To see whether it is the same function, the narrower ones are lifted too.
+    *narrower, widest = sorted(set(dtypes), key=UNIT.__getitem__, reverse=True) or ["float32"]
+    tally = Tally()
+    for target in (*(Target(dtype, lifted=True) for dtype in narrower), Target(widest)):
+        declared, lifts = Inputs({}, {}, targets=(target,)), target.lifted or not narrower
+        suite = operation.of_two(
+            "assert_agree", subject, reference, None, declared, quantities, lifts, departures
+        )
+        suite = replace(suite, call=lambda case: call, notes=())
+        tally.merge(_assert_none_broken(suite, [Case(Layout("plain", target, ()), call.arrays)]))
+    results.require_judged(suite, tally)
+    rows = [results.row(suite, key, row) for key, row in tally.rows.items() if row.cases]
     return Agreement(
-        sentences.sharpness(run.results),
-        {row.quantity: sum(row.unjudged.values()) for row in run.results if not row.lifted},
-        sentences.observations(run),
+        sentences.sharpness(rows),
+        {row.quantity: sum(row.unjudged.values()) for row in rows if not row.lifted},
+        [*results.findings(tally), *sentences.reach(rows)],
     )
 
 
@@ -125,20 +131,22 @@ def _as_arrays(arguments: dict[str, Any]) -> dict[str, Any]:
     """Python's floats have no dtype, so they take that of the arrays beside them, or float32."""
 
     def numbers(value: Any) -> Any:
-        """A nested list of numbers is one array, not a tree."""
-        if isinstance(value, list | tuple) and all(
-            type(n) in (int, float, bool) for n in leaves(value).values()
-        ):
-            return _Untyped(value)
-        return value
+        """A nested list of numbers is one array, not a tree. A tuple of ints is a shape."""
+        if not isinstance(value, list | tuple):
+            return value
+        kinds = {type(n) for n in np.array(value, object).flat} if _holds_numbers(value) else {str}
+        shape = isinstance(value, tuple) and kinds <= {int}
+        return _Untyped(value) if kinds <= {int, float, bool} and not shape else value
 
     def typed(path: str, leaf: Any) -> Any:
         if hasattr(leaf, "detach"):
             from fidelity.backends.torch_run import to_array
 
             leaf = to_array(leaf)
+        if isinstance(leaf, float):  # which NumPy's float64 scalars are too
+            return _Untyped(leaf)
         if not hasattr(leaf, "dtype"):
-            return _Untyped(leaf) if type(leaf) is float else leaf
+            return leaf
         array = np.asarray(leaf)
         if array.dtype.kind not in "biu" and not is_float(array):
             raise CannotJudge(f"{path} must hold real numbers, not {array.dtype}")
@@ -156,17 +164,20 @@ def _as_arrays(arguments: dict[str, Any]) -> dict[str, Any]:
     return dict(map_leaves(filled, arguments))
 
 
+def _holds_numbers(tree: Any) -> bool:
+    return all(type(leaf) in (int, float, bool) for leaf in leaves(tree).values())
+
+
 class _Untyped:
     def __init__(self, value: Any) -> None:
         self.value = value
 
 
-def _assert_holds(suite: Suite, cases: Sequence[Case]) -> Tally:
+def _assert_none_broken(suite: Suite, cases: Sequence[Case]) -> Tally:
     __tracebackhide__ = True
     tally = run_cases(suite, cases)
     for group in failures.groups(suite, tally):
         failure, _ = failures.failure(suite, group, shrinks=False)
         lines = [f"broken  {failure.row}", *sentences.failure_lines(failure)]
         raise AssertionError("\n  ".join(map(printable, lines)))
-    results.require_judged(tally)
     return tally

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, computed_field, field_validator, model_validator
 
@@ -46,12 +46,6 @@ class Claim(Model):
     @classmethod
     def _spelt_as_printed(cls, table: dict[str, Tolerance]) -> dict[str, Tolerance]:
         return {name.replace("_", " "): value for name, value in table.items()}
-
-    @model_validator(mode="after")
-    def _has_a_domain(self) -> Self:
-        if "domain" in self.model_fields_set and not self.domain:
-            raise ValueError("domain is empty; say what the claim covers, or leave the table out")
-        return self
 
 
 def read_toml(file: Path) -> dict[str, Any]:

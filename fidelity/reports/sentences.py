@@ -1,9 +1,11 @@
 """The sentences that every format shares. They are plain text, to be escaped by the format."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from fidelity.ledger.policy import FAILING
 from fidelity.ledger.run import Failure, Result, Run, SuiteRun
+from fidelity.ledger.schema import Row
 from fidelity.ledger.selftest import SelfTest
 from fidelity.suite import ORACLE
 from fidelity.text import count, figure, told_apart
@@ -101,7 +103,7 @@ def observations(run: SuiteRun) -> list[str]:
     if landed:
         listed = ", ".join(f"{name} ({cases:,})" for name, cases in landed.most_common())
         lines.append(f"departures, each judged by that side's own rule: {listed}")
-    lines += _reach(run.results)
+    lines += reach(run.results) if run.verdict != "broken" else []
     if run.revision is None or run.search.cases == 0 or not any(r.typical for r in run.results):
         return lines
     verdicts = Counter(result.verdict for result in run.results)
@@ -114,7 +116,7 @@ def observations(run: SuiteRun) -> list[str]:
     return lines
 
 
-def sharpness(results: list[Result]) -> dict[str, float]:
+def sharpness(results: Sequence[Row]) -> dict[str, float]:
     """For each quantity, the smallest relative error that would have shown in every mode."""
     best: dict[tuple[object, ...], float] = {}
     for row in results:
@@ -127,15 +129,18 @@ def sharpness(results: list[Result]) -> dict[str, float]:
     return {str(quantity): size for quantity, size in found.items()}
 
 
-def _reach(results: list[Result]) -> list[str]:
+def reach(results: Sequence[Row]) -> list[str]:
     """How sharp a pass was, and what it left out."""
     lines = []
-    if (sizes := sharpness(results)) and not any(row.verdict == "broken" for row in results):
+    if sizes := sharpness(results):
         bluntest = max(sizes, key=sizes.__getitem__)
         lines.append(
             f"a relative error of {figure(sizes[bluntest])} would have shown in each quantity"
             + f"; the least sharp is the {bluntest}" * (sizes[bluntest] > 2 * min(sizes.values()))
         )
+        as_run = sharpness([row for row in results if not row.lifted])
+        if (loss := max(as_run.values(), default=0)) > 2 * sizes[bluntest]:
+            lines[-1] += f"; a mere loss of accuracy would have shown from {figure(loss)}"
     unjudged: dict[str, Counter[str]] = {}
     for row in results:
         unjudged.setdefault(str(row.key.target), Counter()).update(row.unjudged)

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fidelity.backends.call import UNIT, Answer, Arrays
+from fidelity.backends.call import Answer, Arrays
 from fidelity.backends.rounding import CEILING, LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
 from fidelity.errors import CannotJudge
-from fidelity.scales.reference import LIFTED_UNIT, SHAKE, Reference, gap
+from fidelity.scales.reference import LIFTED_UNIT, SHAKE, Reference, gap, has_own_table, nudged
 from fidelity.suite import ORACLE, TIES, Answers, Exact, Oracle, Suite
 
 DOUBT = 6
@@ -21,14 +21,15 @@ MOST_SHAKES = 48
 
 NAN = "NaN in the reference"
 KINK = "within rounding of a kink"
+LOST = "lost in the reference's own rounding"
 
 
 def oracle(quantities: Mapping[str, str], name: str = ORACLE) -> Oracle:
     """`name` is the reference's, unless the suite's reference is an independent third function."""
-    return Oracle(_exact, quantities, CEILING, "measured", name)
+    return Oracle(exact, quantities, CEILING, "measured", name)
 
 
-def _exact(
+def exact(
     suite: Suite, cases: Sequence[Case], target: Target, answers: Answers
 ) -> dict[Subject, dict[str, Exact]]:
     found = {}
@@ -43,15 +44,16 @@ def _exact(
 
 
 def _stacked(each: list[Exact], target: Target) -> Exact:
-    if len({exact.value.shape for exact in each}) > 1:
+    if len({one.value.shape for one in each}) > 1:
         raise CannotJudge("the shape of the reference's output depends on its inputs' values")
-    reasons = {why for exact in each for why, mask in exact.unjudged.items() if mask.any()}
+    reasons = {why for one in each for why, mask in one.unjudged.items() if mask.any()}
     nothing = np.zeros(each[0].value.shape, bool)
     return Exact(
-        np.array([exact.value for exact in each]),
-        np.array([exact.scale for exact in each]) / target.unit,
-        {why: np.array([exact.unjudged.get(why, nothing) for exact in each]) for why in reasons},
-        max((exact.loss for exact in each if exact.loss), default=None),
+        np.array([one.value for one in each]),
+        np.array([one.scale for one in each]) / target.unit,
+        {why: np.array([one.unjudged.get(why, nothing) for one in each]) for why in reasons},
+        max((one.loss for one in each if one.loss), default=None),
+        [note for one in each for note in one.notes],
     )
 
 
@@ -63,7 +65,7 @@ class _Scale:
     ) -> None:
         self.reference, self.subject, self.answer, self.lifted = reference, subject, answer, lifted
         self.values = dict(reference.exact)
-        self.scales = dict(reference.lifted if lifted else reference.as_run)
+        self.scales = dict(reference.lifted if lifted else reference.rounding)
         self.unjudged = {path: {NAN: np.isnan(value)} for path, value in self.values.items()}
         given = answer.values if isinstance(answer, Answer) else {}
         self.got = {
@@ -78,11 +80,13 @@ class _Scale:
             self._allow_for_the_dtype()
         if self._count(DOUBT):
             self._look_again()
-            if TIES in suite.departures and self._count(DOUBT):
+            if suite.accepts_ties and self._count(DOUBT):
                 self._excuse_ties()
+        self._count_what_is_lost()
         losses = self.reference.losses if narrow else {}
+        notes = [f"has a reference that {note}" for note in self.reference.walk.notes]
         return {
-            path: Exact(value, self.scales[path], self.unjudged[path], losses.get(path))
+            path: Exact(value, self.scales[path], self.unjudged[path], losses.get(path), notes)
             for path, value in self.values.items()
         }
 
@@ -106,7 +110,7 @@ class _Scale:
     def _allow_for_the_dtype(self) -> None:
         """A right result may overflow it, and a port may share the reference's own loss."""
         for path, got in self.got.items():
-            value, own = self.values[path], self.reference.own[path]
+            value, own = self.values[path], self.reference.plain[path].astype(float)
             shared = gap(own, value) > DOUBT * self.scales[path]
             if shared.any():
                 value = np.where(shared & (gap(got, own) < gap(got, value)), own, value)
@@ -120,13 +124,45 @@ class _Scale:
         assert isinstance(self.answer, Answer)
         if not self.lifted:
             self._widen(self._own_errors())
+        self._allow_for_tables()
         # Away from an exact zero, only a flipped decision could explain so large an error.
-        wide = {p: np.where(self.values[p] == 0, np.inf, e) for p, e in reference.as_run.items()}
-        if not reference.first.near_kink and self._count(CEILING**3, wide) and self._count(CEILING**3):
+        wide = {p: np.where(self.values[p] == 0, np.inf, e) for p, e in reference.rounding.items()}
+        if (
+            not reference.walk.near_kink
+            and self._count(CEILING**3, wide)
+            and self._count(CEILING**3)
+        ):
             return
         if self.lifted:
             self._widen(reference.errors_of_both(self.subject, self.answer))
         self._shake(LIFTED_UNIT if self.lifted else reference.unit)
+
+    def _allow_for_tables(self) -> None:
+        """A table that one side worked out beforehand has the errors of the other's formula."""
+        reference, answer = self.reference, self.answer
+        if not self.lifted:
+            if len(reference.walk.constants) == 1 or not self._count(DOUBT):
+                return
+            try:
+                answer = reference.run(self.subject)
+            except Exception:
+                return
+        assert isinstance(answer, Answer)
+        if self.lifted and has_own_table(answer, reference.walk):
+            self._widen(reference.rounding)
+        if has_own_table(reference.walk, answer):
+            self._widen(reference.errors_of(self.subject, unit=reference.unit))
+
+    def _count_what_is_lost(self) -> None:
+        """If the scale dwarfs every value, as in a chaotic map, then zeros would pass as well."""
+        noise = 1000 * LIFTED_UNIT / self.reference.unit
+        for path, value in self.values.items():
+            size, scale = np.abs(value), self.scales[path]
+            if (size > DOUBT * scale).any():
+                continue
+            # What is 0 but for float64's own rounding is judged: it has to be as small.
+            if (size > noise * self.reference.rounding[path]).any() and not self._count(DOUBT):
+                self.unjudged[path][LOST] = np.ones(value.shape, bool)
 
     def _own_errors(self) -> Arrays:
         """The subject's own rounding counts where the reference sets no standard of accuracy.
@@ -137,8 +173,8 @@ class _Scale:
         reference, most = self.reference, {}
         for path, doubtful in self._over(DOUBT).items():
             value, scale = reference.exact[path], self.scales[path]
-            strays = np.nan_to_num(gap(reference.own[path], value) / scale, posinf=0).max()
-            allowed = np.maximum(scale * strays * (strays > 2), reference.from_outputs(path))
+            strays = np.nan_to_num(gap(reference.plain[path].astype(float), value), posinf=0)
+            allowed = np.maximum(strays * (strays > 2 * scale), reference.from_outputs(path))
             most[path] = np.where(doubtful, np.where(value == 0, np.inf, allowed), 0)
         if not any((allowed > 0).any() for allowed in most.values()):
             return {}
@@ -162,24 +198,40 @@ class _Scale:
             self.unjudged[path][KINK] = (self.scales[path] > 4 * CEILING * smooth[path]) & ~failing
 
     def _excuse_ties(self) -> None:
-        """A tie is where the reference jumps at a nudge, and either side of it the two agree."""
-        reference, subject = self.reference, self.subject
-        allowed = {
-            p: CEILING * e * max(1, UNIT["float32"] / reference.unit)
-            for p, e in reference.as_run.items()
-        }
-        calls = [reference.nudged(sign * 2.0**-32, 0, zero=2.0**-28) for sign in (1, -1)]
-        theirs = [reference.run(reference.side, call).values for call in calls]
+        """A tie is where the reference jumps at the least nudge, and the difference vanishes."""
+        for path, value in self.values.items():
+            self.unjudged[path][TIES.name] = np.zeros(value.shape, bool)
+        # A zero must stay under any epsilon beside it, or else show in a sum with 1.
+        for zero in (2.0**-28, 1):
+            for path, tied in self._tied(zero).items() if self._count(DOUBT) else ():
+                self.unjudged[path][TIES.name] = self.unjudged[path][TIES.name] | tied
+
+    def _tied(self, zero: float) -> Arrays:
+        reference, found = self.reference, {}
+        far, near = (
+            [nudged(reference.call, sign * size, 0, zero) for sign in (1, -1)]
+            for size in (2**-32, 2**-40)
+        )
+        further, theirs = (
+            [reference.run(reference.side, call).values for call in calls] for calls in (far, near)
+        )
         try:
-            at_tie, *ours = (reference.run(subject, call).values for call in (None, *calls))
+            at_tie, *ours = (reference.run(self.subject, call).values for call in (None, *near))
         except Exception:  # it cannot be lifted, so only the reference's own jumps are known
             ours = []
+        noise = reference.lifted
         for path, doubtful in self._over(DOUBT).items():
-            value = reference.exact[path]
-            tied = np.any([gap(each[path], value) > allowed[path] for each in theirs], axis=0)
+            value, tied = reference.exact[path], np.zeros((), bool)
+            for a, b in zip(theirs, further, strict=True):
+                jump = gap(a[path], value)
+                tied = tied | (jump > CEILING * noise[path]) & (4 * jump >= gap(b[path], value))
             if ours:
-                tied = tied.any() & (gap(at_tie[path], value) > DOUBT * self.scales[path])
-            for a, b in zip(ours, theirs, strict=False):
-                near = allowed[path] + CEILING * UNIT["float32"] * np.abs(b[path])
-                tied = tied & ((gap(a[path], b[path]) <= near) | np.isnan(b[path]))
-            self.unjudged[path][TIES.name] = tied & doubtful
+                # Of many equal values a nudge raises few, but NaN is no way to share among them.
+                tied = tied | tied.any() & np.isfinite(at_tie[path])
+                apart = gap(at_tie[path], value)
+                tied = tied & (apart > DOUBT * self.scales[path])
+                apart = np.where(np.isfinite(apart), apart, np.abs(theirs[0][path]) + noise[path])
+                for a, b in zip(ours, theirs, strict=True):
+                    tied = tied & ((gap(a[path], b[path]) <= apart / 1000) | np.isnan(b[path]))
+            found[path] = tied & doubtful
+        return found

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fidelity.backends.call import UNIT, Answer, Arrays, Call, Watch, is_float, summary
-from fidelity.backends.rounding import CEILING, LIMITS
+from fidelity.backends.rounding import CEILING, LIMITS, is_long
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case
 from fidelity.errors import CannotJudge
@@ -34,6 +34,30 @@ def gap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where(a == b, 0, np.where(np.isnan(distance), np.inf, distance))
 
 
+def nudged(call: Call, size: float, seed: int, zero: float = 0) -> Call:
+    """`call` with each value moved by up to `size` times the sum of its own size and `zero`."""
+    rng = np.random.default_rng(seed)
+
+    def nudge(array: np.ndarray) -> np.ndarray:
+        step = np.where(np.isfinite(array), np.abs(array) + zero, 0) * size
+        return (array + step * rng.uniform(-1, 1, array.shape)).astype(array.dtype)
+
+    return call.changed(nudge)
+
+
+def has_own_table(answer: Answer, other: Answer) -> bool:
+    """Whether a side holds an array that was worked out in float32, and that the other lacks."""
+    theirs = _sizes(other)
+    return any(
+        (is_long(size) & (size.astype(np.float32) == size) & ~np.isin(size, theirs)).any()
+        for size in map(np.abs, answer.constants[1:])
+    )
+
+
+def _sizes(answer: Answer) -> np.ndarray:
+    return np.concatenate([np.zeros(0), *(np.abs(table).ravel() for table in answer.constants)])
+
+
 class Reference:
     """Get one with `Reference.of`, so that each measurement is made once."""
 
@@ -46,34 +70,42 @@ class Reference:
         return cls._kept[case]
 
     def __init__(self, suite: Suite, case: Case) -> None:
-        self.side, self.mode, self.dtype = (
-            suite.reference,
-            case.layout.mode,
-            case.layout.target.dtype,
-        )
+        self.side, self.mode = suite.reference, case.layout.mode
+        self.dtype = case.layout.target.dtype
         self.oracle, self.unit = suite.oracles[self.mode], UNIT[self.dtype]
         self.given = suite.call_on(case)
         self.call = self.given.lifted(self.dtype)
+        plain, where = None, self.side.name
         try:
-            self.first = self.run(self.side, unit=self.unit)
+            # As the user runs it comes first, so that a table that it caches has its usual dtype.
+            if self.oracle.name != ORACLE and self.dtype != "float64":
+                plain = self.side.run(self.given, self.mode).values
+            where += " in float64"
+            self.walk = self.run(self.side, unit=self.unit)
             if self._restore_ties():
-                self.first = self.run(self.side, unit=self.unit)
-            self.first = self._reined_in(self.side, self.first, unit=self.unit)
+                self.walk = self.run(self.side, unit=self.unit)
+            self.walk = self._capped(self.side, self.walk, unit=self.unit)
         except CannotJudge:
             raise
         except (Exception, SystemExit) as error:
-            where = f"{self.side.name} in float64 ({suite.inputs.describe(case)})"
+            where += f" ({suite.inputs.describe(case)})"
             raise CannotJudge(f"nothing to compare with: {where}: {summary(error)}") from None
-        values = {path: self.first.values[path] for path in self.oracle.quantities}
+        values = {path: self.walk.values[path] for path in self.oracle.quantities}
         if any(value.dtype.kind == "c" for value in values.values()):
             raise CannotJudge("complex results cannot be judged; return real and imaginary parts")
+        if any(
+            v.dtype.kind in "iu" and np.abs(v.astype(float)).max() > 2**53 for v in values.values()
+        ):
+            raise CannotJudge("whole numbers past 2**53 cannot be judged; return their two halves")
         self.exact = {path: value.astype(float, copy=False) for path, value in values.items()}
+        self.plain = {path: plain[path] for path in values} if plain else self.exact
+        """Its values as the user runs it, if it is also the oracle, and else the exact ones."""
 
     @property
     def constants(self) -> list[float]:
         """The scalars that it uses, with either sign."""
         return sorted(
-            {sign * value for value in self.first.constants[0].tolist() for sign in (1, -1)}
+            {sign * value for value in self.walk.constants[0].tolist() for sign in (1, -1)}
         )
 
     def _restore_ties(self) -> bool:
@@ -109,7 +141,7 @@ class Reference:
         except Exception:  # as when noise takes a matrix out of a factorisation's domain
             return {}
 
-    def _reined_in(self, side: Subject, answer: Answer, unit: float, **options: Any) -> Answer:
+    def _capped(self, side: Subject, answer: Answer, unit: float, **options: Any) -> Answer:
         """Errors that never cancel grow without end in a long recurrence, and real ones do not."""
         if sum(answer.operations.values()) < LONG:
             return answer
@@ -123,65 +155,47 @@ class Reference:
             errors[path] = np.minimum(error, np.fmax(least[path], 2 * CEILING * moved))
         return answer._replace(errors=errors)
 
-    def nudged(self, size: float, seed: int, zero: float = 0) -> Call:
-        """The lifted call with each value moved by up to `size` of itself, or `zero` if it is 0."""
-        rng = np.random.default_rng(seed)
-
-        def nudge(array: np.ndarray) -> np.ndarray:
-            step = np.where(np.isfinite(array), np.abs(array) + zero, 0) * size
-            return (array + step * rng.uniform(-1, 1, array.shape)).astype(array.dtype)
-
-        return self.call.changed(nudge)
-
     def errors(self, estimates: Mapping[str, np.ndarray], last: float, times: float = 1) -> Arrays:
         """A walk's `estimates`, with a `last` relative rounding and what underflow can lose."""
         found = {}
         for path, value in self.exact.items():
-            size = np.nan_to_num(np.abs(value), posinf=0) * is_float(self.first.values[path])
+            size = np.nan_to_num(np.abs(value), posinf=0) * is_float(self.walk.values[path])
             found[path] = np.maximum(times * estimates.get(path, np.zeros(())), last * size)
             found[path] += LIMITS[self.dtype][2]
         return found
 
     @functools.cached_property
-    def as_run(self) -> Arrays:
+    def rounding(self) -> Arrays:
         """The errors that the user's dtype explains."""
-        return self.errors(self.first.errors, self.unit)
+        return self.errors(self.walk.errors, self.unit)
 
     @property
     def lifted(self) -> Arrays:
         """Those of float64. Less than half a rounding of the user's dtype is no difference."""
-        return self.errors(self.first.errors, self.unit / (2 * CEILING), LIFTED_UNIT / self.unit)
-
-    @functools.cached_property
-    def own(self) -> Arrays:
-        """Its values as the user runs it, if it is also the oracle, and else the exact ones."""
-        if self.oracle.name == ORACLE or self.dtype == "float64":
-            return self.exact
-        try:
-            values = self.side.run(self.given, self.mode).values
-        except Exception as error:
-            raise CannotJudge(
-                f"nothing to compare with: {self.side.name}: {summary(error)}"
-            ) from None
-        return {path: values[path].astype(float) for path in self.exact}
+        return self.errors(self.walk.errors, self.unit / (2 * CEILING), LIFTED_UNIT / self.unit)
 
     def from_outputs(self, path: str) -> np.ndarray:
         """The error in a gradient that is lost in its outputs' rounding, over a step of 1 or of the
-        input's own size. That is the output in its place, or if there is none, a typical one."""
+        input's own size. That is the output in its place, or else its share of a typical one."""
+        total = np.zeros(())
         if path not in self.given.differentiated:
-            return np.zeros(())
+            return total
         step = np.fmax(np.abs(self.call.arrays[path].astype(float)), 1)
-        errors = [np.abs(c.astype(float)) * self.as_run[p] for p, c in self.call.cotangents.items()]
-        return sum(e if e.shape == step.shape else np.median(e[e > 0]) for e in errors if e.any()) / step
+        for output, cotangent in self.call.cotangents.items():
+            error = np.abs(cotangent.astype(float)) * self.rounding[output]
+            if error.shape != step.shape and error.any():
+                error = np.median(error[error > 0]) * min(1, error.size / step.size)
+            total = total + (error if error.any() else 0)
+        return total / step
 
     def narrows(self, answer: Answer) -> bool:
         """Whether a subject's lifted run used a narrower float than the user or the reference."""
-        return UNIT.get(answer.narrowest, 1) > UNIT.get(self.first.narrowest, 1)
+        return UNIT.get(answer.narrowest, 1) > UNIT.get(self.walk.narrowest, 1)
 
     def errors_of(self, subject: Subject, **options: Any) -> Mapping[str, np.ndarray]:
         """A subject's own errors, or none if it narrows or cannot be lifted."""
         try:
-            answer = self._reined_in(subject, self.run(subject, **options), **options)
+            answer = self._capped(subject, self.run(subject, **options), **options)
         except CannotJudge:
             raise
         except Exception:
@@ -190,29 +204,28 @@ class Reference:
 
     def errors_of_both(self, subject: Subject, answer: Answer) -> Arrays:
         """What float64's rounding explains on either side, and constants that one side rounded."""
-        theirs, ours = (
-            np.concatenate([np.zeros(0), *(np.abs(table).ravel() for table in each.constants)])
-            for each in (answer, self.first)
-        )
-        options: dict[str, Any] = {"unit": LIFTED_UNIT, "shared": theirs}
-        estimates = self._reined_in(self.side, self.run(self.side, **options), **options).errors
-        own = self.errors_of(subject, unit=LIFTED_UNIT, shared=ours)
+        options: dict[str, Any] = {"unit": LIFTED_UNIT, "others_constants": _sizes(answer)}
+        estimates = self._capped(self.side, self.run(self.side, **options), **options).errors
+        own = self.errors_of(subject, unit=LIFTED_UNIT, others_constants=_sizes(self.walk))
         errors = self.errors(estimates, self.unit / (2 * CEILING))
         return {path: np.hypot(error, own.get(path, 0)) for path, error in errors.items()}
 
     @functools.cached_property
     def losses(self) -> dict[str, tuple[float, str]]:
         """Where it is a thousand times less accurate than the rounding of its inputs explains."""
-        errors, lost = {path: gap(self.own[path], v) for path, v in self.exact.items()}, {}
+        errors, lost = (
+            {path: gap(self.plain[path].astype(float), v) for path, v in self.exact.items()},
+            {},
+        )
         for path, value in self.exact.items():
-            noise = 1000 * (self.as_run[path] * LIFTED_UNIT / self.unit + LIMITS[self.dtype][2])
+            noise = 1000 * (self.rounding[path] * LIFTED_UNIT / self.unit + LIMITS[self.dtype][2])
             clear = (np.abs(value) > noise) & (np.abs(value) < LIMITS[self.dtype][0])
             lost[path] = clear & (errors[path] > 1000 * self.unit * np.abs(value))
         for seed in range(4):
             if not any(mask.any() for mask in lost.values()):
                 return {}
             try:
-                moved = self.run(self.side, self.nudged(1000 * UNIT["float32"], seed)).values
+                moved = self.run(self.side, nudged(self.call, 1000 * UNIT["float32"], seed)).values
                 lost = {
                     p: m & (errors[p] > 16 * gap(moved[p], self.exact[p])) for p, m in lost.items()
                 }
@@ -230,5 +243,5 @@ class Reference:
         where = f" at {name} = {float(first[at]):.4g}" if first.shape == value.shape else ""
         return float(shares[at]), (
             f"{self.side.name} itself loses accuracy in the {self.oracle.quantities[path]}: "
-            f"it gives {self.own[path][at]:.4g}{where}, and {value[at]:.4g} in float64"
+            f"it gives {float(self.plain[path][at]):.4g}{where}, and {value[at]:.4g} in float64"
         )

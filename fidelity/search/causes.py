@@ -7,7 +7,7 @@ import numpy as np
 from fidelity.backends.call import Answer, Arrays, map_leaves
 from fidelity.backends.rounding import CEILING
 from fidelity.backends.subject import Subject
-from fidelity.scales.reference import LIFTED_UNIT, Reference, gap
+from fidelity.scales.reference import LIFTED_UNIT, Reference, gap, has_own_table
 from fidelity.search.judge import Finding
 from fidelity.suite import ORACLE, Key, Suite
 from fidelity.text import figure, told_apart
@@ -50,6 +50,8 @@ def of(suite: Suite, key: Key, worst: Finding, tied: bool) -> tuple[str | None, 
             f"they differ {amount}" + f": {roundings}" * (worst.score < math.inf),
         ]
     lines = [f"{key.subject} is another function than {other}: in float64 they differ {amount}"]
+    if has_own_table(answer, reference.walk) and has_own_table(reference.walk, answer):
+        lines.append("each holds a table of float32 constants that the other lacks; compare those")
     if path not in reference.call.differentiated or not _outputs_agree(reference, answer):
         return known, lines
     blamed, line = _by_differences(reference, subject, answer.values, path, worst.element)
@@ -77,7 +79,7 @@ def _same_function(reference: Reference, subject: Subject, answer: Answer, path:
 
 def _outputs_agree(reference: Reference, answer: Answer) -> bool:
     return not any(
-        (gap(answer.values[path], reference.exact[path]) > CEILING * reference.as_run[path]).any()
+        (gap(answer.values[path], reference.exact[path]) > CEILING * reference.rounding[path]).any()
         for path in reference.call.cotangents
     )
 
@@ -89,7 +91,8 @@ def _by_differences(
     sides = {subject: values[path][at], reference.side: reference.exact[path][at]}
     apart = abs(np.subtract(*sides.values()))
     try:
-        slopes = {side: _slope(reference, side, path, at, apart) for side in sides}
+        with np.errstate(all="ignore"):
+            slopes = {side: _slope(reference, side, path, at, apart) for side in sides}
     except Exception:
         return None, []
     scale = np.nan_to_num(apart / 4, nan=1e-4 * abs(sides[reference.side]), posinf=0)

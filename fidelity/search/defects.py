@@ -50,8 +50,7 @@ def derive(suite: Suite, seed: int, quick: bool) -> list[Plant]:
 
     def effective(defect: Defect) -> bool:
         moved = changed(defect)
-        outputs = {path for path in moved if "gradient" not in quantities[path]}
-        return bool(moved) and not (defect.kind == "cut" and outputs)
+        return bool(moved) and not (defect.kind == "cut" and moved - {*calls[0].differentiated})
 
     sites = [f"{name} {n + 1}" for name, times in sound[0].operations.items() for n in range(times)]
     numbers = [repr(number) for number in sound[0].constants[0].tolist() if number]

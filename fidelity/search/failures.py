@@ -64,7 +64,7 @@ def failure(suite: Suite, group: dict[Key, RowTally], shrinks: bool) -> tuple[Fa
     assert row.failure
     worst, found, oracle = row.worst, row.failure, suite.oracles[key.mode]
     tied = False
-    if oracle.scale == "measured" and not worst.fault and TIES not in suite.departures:
+    if oracle.scale == "measured" and not worst.fault and not suite.accepts_ties:
         lenient = replace(suite, departures=(*suite.departures, TIES))
         # A tie must not stand in for a real difference, as a row's worst or as its smallest case.
         real = (

@@ -155,7 +155,7 @@ def judge_on(suite: Suite, cases: Sequence[Case], target: Target) -> Iterator[Sc
         sides = {}
         for subject, given in answers.items():
             sides[subject.name] = side = Side(path, given, exact[subject][path])
-            side.notes |= notes.get(subject, set())
+            side.notes |= notes.get(subject, set()) | {*exact[subject][path].notes}
             side.departures.update(d.name for d in landed[subject] if d)
             for departure in () if target.lifted else suite.departures:
                 _allow(suite, departure, subject, quantity, cases, side)

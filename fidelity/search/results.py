@@ -78,18 +78,25 @@ def verdicts(suite: Suite, tally: Tally, recorded: Mapping[Key, Row] | None) -> 
     return results
 
 
-def require_judged(tally: Tally) -> None:
-    """No quantity may pass unless some element of it was judged."""
+def require_judged(suite: Suite, tally: Tally) -> None:
+    """No subject or quantity may pass unless some element of it was judged."""
+    if tally.failures:
+        return
     judged: Counter[Key] = Counter()
     for key, each in tally.rows.items():
         plain = key._replace(target=key.target._replace(lifted=False))
         judged[plain] += each.elements - each.unjudged.total()
-    for key, each in {} if tally.failures else tally.rows.items():
+    for key, each in tally.rows.items():
         if each.cases and not judged[key._replace(target=key.target._replace(lifted=False))]:
             raise CannotJudge(
                 f"no element of the {key.quantity} could be judged ({', '.join(each.unjudged)}); "
                 "choose other inputs, or leave that quantity out"
             )
+    name = suite.subjects[0].name
+    if not any(count for key, count in judged.items() if key.subject == name):
+        departures = {why for each in tally.rows.values() for why in each.departures}
+        causes = [*tally.notes.values(), *(f"it cannot express {d}" for d in sorted(departures))]
+        raise CannotJudge(f"{name} was not judged on any case: {'; '.join(causes) or 'no output'}")
 
 
 def notes(suite: Suite, facts: Mapping[str, str]) -> list[str]:
@@ -102,6 +109,12 @@ def notes(suite: Suite, facts: Mapping[str, str]) -> list[str]:
     ]
 
 
+def findings(tally: Tally) -> list[str]:
+    """How the sides ran, and the reference's own worst losses of accuracy."""
+    losses = sorted({each.loss for each in tally.rows.values() if each.loss}, reverse=True)
+    return [*sorted(tally.notes.values()), *(text for _, text in losses[:2])]
+
+
 def suite_run(
     suite: Suite,
     tally: Tally,
@@ -110,8 +123,7 @@ def suite_run(
     seed: int = 0,
 ) -> SuiteRun:
     """All of a run that follows from its tally. The commands add the rest."""
-    require_judged(tally)
-    losses = sorted({each.loss for each in tally.rows.values() if each.loss}, reverse=True)
+    require_judged(suite, tally)
     return SuiteRun(
         suite=suite.name,
         owner=BUILT_IN,
@@ -124,11 +136,7 @@ def suite_run(
         environment_changes=[],
         results=verdicts(suite, tally, recorded),
         failures=[],
-        notes=[
-            *notes(suite, facts),
-            *sorted(tally.notes.values()),
-            *(text for _, text in losses[:2]),
-        ],
+        notes=[*notes(suite, facts), *findings(tally)],
     )
 
 

@@ -18,7 +18,7 @@ FIRST = [
     "layer 1 membrane, at optimiser step 1",
     "layer 2 norm gradient, at optimiser step 1",
     "layer 1 membrane, at optimiser step 1",
-    "layer 1 weights, at optimiser step 2",
+    "layer 1 weights, at optimiser step 1",
     "layer 1 weights, at optimiser step 2",
 ]
 
@@ -47,7 +47,7 @@ def test_only_a_spike_within_rounding_of_the_threshold_is_excused():
     assert spikes.value.ravel().tolist() == [1, 0]
     assert spikes.unjudged["a spike at the threshold"].ravel().tolist() == [True, False]
 
-    tally = run_task(suite, Task(layout._replace(shape=(3, 700)), corpus=True))
+    tally = run_task(suite, Task(layout._replace(shape=(12, 700)), corpus=True))
     assert not tally.failures
     assert any(row.unjudged for row in tally.rows.values())
 

@@ -21,7 +21,7 @@ to_mp = np.vectorize(lambda value: mpmath.mpf(float(value)), otypes=[object])
 
 @pytest.fixture(autouse=True)
 def precise():
-    with mpmath.workprec(400):
+    with mpmath.workprec(1400):  # a difference of shares near 1 must reach the least float64
         yield
 
 

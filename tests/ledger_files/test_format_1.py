@@ -1,4 +1,4 @@
-"""Files that commit 514fbd9 wrote: two projects in `format_1/`, and revisions 1 to 5 of our ledger."""
+"""Files that commit 514fbd9 wrote: two projects in `format_1`, and our revisions 1 to 5."""
 
 import json
 import shutil

@@ -123,21 +123,21 @@ class _Counts:
         reference, seen = Reference(suite, cases[0]), []
         found: dict[Subject, dict[str, Exact]] = {}
         for subject, (answer,) in answers.items():
-            values = answer.values if isinstance(answer, Answer) else reference.first.values
+            values = answer.values if isinstance(answer, Answer) else reference.walk.values
             parted, found[subject] = np.zeros((1, 1), bool), {}
             for n, (path, value) in enumerate(reference.exact.items()):
                 parted = np.pad(parted, ((0, len(value) - len(parted)), (0, 0)), "edge")
                 spikes = f"output.{n} spikes"
                 differ = np.zeros(value.shape, bool)
                 if n < self.last:
-                    differ = values[spikes] != reference.first.values[spikes]
+                    differ = values[spikes] != reference.walk.values[spikes]
                 after = {
                     "after a spike that rounding decided": (
                         parted[..., None] | (differ.cumsum(0) > differ)
                     )[None]
                 }
                 found[subject][path] = Exact(
-                    value[None], reference.as_run[path][None] / target.unit, after
+                    value[None], reference.rounding[path][None] / target.unit, after
                 )
                 parted = parted | (differ.any(2).cumsum(0) > 0)
             readout = torch.tensor(values[f"output.{self.last} membrane"])

@@ -16,6 +16,7 @@ from fidelity.cases.inputs import Input, Inputs
 from fidelity.scales import measured
 from fidelity.search.judge import judge
 from fidelity.suite import Plant, Suite
+from fidelity.suites.snn_delays import screen
 
 HERE = Path(__file__).parent
 TORCH = Subject("torch", Source("torch", HERE / "torch_network.py", "lock_step"))
@@ -141,7 +142,7 @@ SUITE = Suite(
     (SPARX,),
     {
         "training": dataclasses.replace(
-            measured.oracle(QUANTITIES, TORCH.name), explain=_first_to_diverge
+            measured.oracle(QUANTITIES, TORCH.name), exact=screen.exact, explain=_first_to_diverge
         )
     },
     reference=TORCH,
@@ -149,7 +150,7 @@ SUITE = Suite(
     plants=_plants,
     libraries=("DCLS", "spikingjelly"),
     check_cases=8,
-    record_cases=40,
+    record_cases=200,
     shrinks=False,  # another shape takes seconds to compile, and the first to diverge says more
     notes=("the torch network stands in for an oracle, so a mistake that both share passes",),
 )

@@ -1,0 +1,48 @@
+"""A quick first look, since walking through a training run costs thirty plain ones.
+
+A float64 run on inputs that are moved by a few roundings makes all of its own roundings afresh. It
+is therefore a shaken run, such as caps the measured scale of any long program, at no extra cost.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fidelity.backends.call import Answer
+from fidelity.backends.rounding import CEILING, LIMITS
+from fidelity.backends.subject import Subject
+from fidelity.cases.case import Case, Target
+from fidelity.scales import measured
+from fidelity.scales.reference import SHAKE, gap, nudged
+from fidelity.suite import Answers, Exact, Suite
+
+MOST_RUNS = 6
+
+
+def exact(
+    suite: Suite, cases: Sequence[Case], target: Target, answers: Answers
+) -> dict[Subject, dict[str, Exact]]:
+    """The screen's scale if every element passes on it, and else the fully measured one."""
+    (case,) = cases  # each costs more than a whole batch may
+    call, unit = suite.call_on(case), target.unit
+    given = [answer.values for (answer,) in answers.values() if isinstance(answer, Answer)]
+    values = suite.reference.run(call).values
+    values = {path: values[path] for path in suite.oracles[case.layout.mode].quantities}
+    scales = {p: CEILING**2 * unit * np.abs(v) + LIMITS["float64"][2] for p, v in values.items()}
+    for path in (path for path in scales if path.endswith("delays")):
+        scales[path] += unit * call.keywords["taps"]  # DCLS stores them from the kernel's middle
+    for n in range(MOST_RUNS * (len(given) == len(answers))):
+        moved = suite.reference.run(nudged(call, SHAKE * unit, n)).values
+        for path, value in values.items():
+            scales[path] = np.maximum(scales[path], 2 * CEILING / SHAKE * gap(moved[path], value))
+        # A scale anywhere near the values means that a spike has flipped, which needs counting.
+        if any((scales[p] > unit**0.5 * (np.abs(v) + 1)).any() for p, v in values.items()):
+            break
+        if all(
+            (gap(got[path], value) <= measured.DOUBT * scales[path]).all()
+            for got in given
+            for path, value in values.items()
+        ):
+            found = {p: Exact(v[None], scales[p][None] / unit) for p, v in values.items()}
+            return dict.fromkeys(answers, found)
+    return measured.exact(suite, cases, target, answers)
