@@ -27,6 +27,7 @@ def climb(
     strategy: st.SearchStrategy[T], score: Callable[[T], float | None], examples: int, seed: int
 ) -> None:
     """Call `score` on about `examples` draws, steering towards those that score highest."""
+    raised: list[Exception] = []
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -40,11 +41,16 @@ def climb(
     )
     @hypothesis.given(strategy)
     def search(value: T) -> None:
-        height = score(value)
+        try:
+            height = None if raised else score(value)
+        except Exception as error:  # which Hypothesis would replay, and call flaky
+            return raised.append(error)
         if height is not None:
             hypothesis.target(min(height, 1e30))
 
     search()
+    if raised:
+        raise raised[0]
 
 
 def distinct(strategy: st.SearchStrategy[T], count: int, seed: int) -> list[T]:

@@ -1,5 +1,8 @@
 """`assert_agree`: right ports pass, wrong ones fail, and the failure says why."""
 
+import dataclasses
+import functools
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -10,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 import fidelity
+from fidelity.search.plan import Task, run_task
 
 frozen = jax.lax.stop_gradient
 LOWER, LEAST = np.tri(8, dtype=bool), float(np.finfo("f4").min)
@@ -352,3 +356,106 @@ def test_the_callers_state_is_left_alone():
     torch.testing.assert_close(norm.state_dict(), before, rtol=0, atol=0)
     assert torch.get_default_dtype() == torch.float32
     assert not jax.config.jax_enable_x64
+
+
+def test_the_cotangent_is_not_one_of_the_users_own_inputs():
+    x = np.random.default_rng(0).normal(size=(4, 9)).astype("f4")
+    assert "gradient" in failure(
+        lambda x: frozen(x / jnp.linalg.norm(x, axis=1)[:, None]), F.normalize, x
+    )
+
+
+@pytest.mark.parametrize(
+    ("port", "reference", "x"),
+    [
+        (
+            lambda x: jnp.linalg.norm(x, axis=1) ** 2,
+            lambda x: (x * x).sum(1),
+            np.zeros((2, 3), "f4"),
+        ),
+        (lambda x: jnp.where(x == 0, 2 * x, x), lambda x: x * 1, np.float32([0, 1])),
+        (
+            lambda x: jnp.maximum(x, 0) * 1.03,
+            torch.relu,
+            np.arange(-2, 3).astype(ml_dtypes.bfloat16),
+        ),
+    ],
+)
+def test_accepting_ties_excuses_nothing_else(port, reference, x):
+    assert "tie" not in failure(port, reference, x, departures=[fidelity.TIES])
+
+
+def test_each_of_mixed_dtypes_is_judged():
+    def reference(x, gain):
+        return torch_rms_norm(x.float()) * gain
+
+    for x, gain in (
+        (normal(4, 64).astype(ml_dtypes.bfloat16), normal(64)),
+        (normal(4, 64), normal(64).astype(float)),
+        (normal(4, 64), np.sqrt(2.0)),
+    ):
+        agree(lambda x, gain: rms_norm(x.astype("f4")) * gain, reference, x, gain)
+        assert failure(lambda x, gain: rms_norm(x.astype("f4"), 1e-5) * gain, reference, x, gain)
+
+
+def test_an_epsilon_that_is_typed_in_stays_as_it_is():
+    x = 1e-6 * normal(9)
+    agree(lambda x: x / (abs(x) + 2.2204e-16), lambda x: x / (x.abs() + np.finfo(float).eps), x)
+    assert failure(lambda x: x / (abs(x) + 2.0**-23), lambda x: x / (x.abs() + 2.0**-52), x)
+
+
+def test_a_table_that_one_side_worked_out_in_float32_is_no_other_function():
+    angles = np.arange(200, dtype="f4")[:, None] * 10000 ** -(np.arange(8, dtype="f4") / 8)
+
+    def stored(x):
+        return x * np.cos(angles)
+
+    def computed(x):
+        return x * (torch.arange(200.0)[:, None] * 10000 ** -(torch.arange(8.0) / 8)).cos()
+
+    agree(stored, computed, normal(200, 8))
+    fidelity.assert_agree(("torch", computed), ("jax", stored), normal(200, 8))
+    assert failure(lambda x: x * np.cos(angles * 1.0001), computed, normal(200, 8))
+
+
+def test_a_chaotic_map_is_not_passed():
+    def reference(x):
+        for _ in range(200):
+            x = 3.9 * x * (1 - x)
+        return x.detach()
+
+    with pytest.raises(fidelity.CannotJudge, match="lost in the reference's own rounding"):
+        agree(lambda x: 0 * x + 0.5, reference, np.float32([0.2, 0.4]))
+
+
+def test_an_output_that_the_reference_lacks_fails():
+    assert "returned a tree" in failure(lambda x: (x, x, x), lambda x: (x * 1, x * 1), normal(3))
+
+
+def test_a_table_that_the_reference_caches_keeps_its_dtype():
+    table = functools.cache(lambda n: torch.arange(n) / 4)
+    suite = fidelity.Operation(
+        "cached",
+        subject=("jax", lambda x: x * jnp.arange(len(x)) / 4),
+        reference=("torch", lambda x: x * table(len(x))),
+        inputs={"x": fidelity.Input("N")},
+        output="N",
+    )
+    assert not run_task(suite, Task(suite.inputs.landmarks()[0], corpus=True)).failures
+    assert table(3).dtype == torch.float32
+
+
+def test_settings_shapes_and_functions_that_write_in_place_are_taken():
+    settings = dataclasses.make_dataclass("Settings", ["gain"])(2)
+    agree(
+        lambda x, shape, s: jax.nn.relu(x).reshape(shape) * s.gain,
+        lambda x, shape, s: F.relu(x, inplace=True).reshape(shape) * s.gain,
+        normal(6),
+        (2, 3),
+        settings,
+    )
+
+
+def test_a_function_with_no_output_is_not_passed():
+    with pytest.raises(fidelity.CannotJudge, match="not judged on any case"):
+        agree(lambda x: (), lambda x: (), normal(3))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fidelity.backends.call import Answer
+from fidelity.backends.call import Answer, Call
 from fidelity.backends.rounding import CEILING, LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
@@ -29,10 +29,10 @@ def exact(
     values = suite.reference.run(call).values
     values = {path: values[path] for path in suite.oracles[case.layout.mode].quantities}
     scales = {p: CEILING**2 * unit * np.abs(v) + LIMITS["float64"][2] for p, v in values.items()}
-    for path in (path for path in scales if path.endswith("delays")):
-        scales[path] += unit * call.keywords["taps"]  # DCLS stores them from the kernel's middle
+    for path in (path for path in scales if path.endswith(("delays", "loss"))):
+        scales[path] += unit * call.keywords["taps"]  # differences of numbers about that large
     for n in range(MOST_RUNS * (len(given) == len(answers))):
-        moved = suite.reference.run(nudged(call, SHAKE * unit, n)).values
+        moved = suite.reference.run(_moved(call, SHAKE * unit, n)).values
         for path, value in values.items():
             scales[path] = np.maximum(scales[path], 2 * CEILING / SHAKE * gap(moved[path], value))
         # A scale anywhere near the values means that a spike has flipped, which needs counting.
@@ -46,3 +46,10 @@ def exact(
             found = {p: Exact(v[None], scales[p][None] / unit) for p, v in values.items()}
             return dict.fromkeys(answers, found)
     return measured.exact(suite, cases, target, answers)
+
+
+def _moved(call: Call, size: float, seed: int) -> Call:
+    """DCLS measures a delay from the kernel's middle, so even a delay of 0 is rounded."""
+    further = nudged(call, size, seed, zero=call.keywords["taps"]).arguments
+    delays = {name: value for name, value in further.items() if name.startswith("delay")}
+    return call._replace(arguments=nudged(call, size, seed).arguments | delays)
