@@ -74,7 +74,10 @@ class Watch(NamedTuple):
     """Also estimate each element's error, if every operation rounds by this much."""
     shake: float = 0
     """Instead of estimating those errors, make them: at random, and this many times as large."""
-    seed: int = 0
+    seed: int | None = 0
+    """Without one, errors are made by rounding to fewer bits, so that close values become equal."""
+    backward: bool = False
+    """Estimate only the errors of operations that a cotangent reaches."""
     others_constants: np.ndarray | None = None
     """The other side's. If they are given, a long constant outside them counts as rounded."""
 

@@ -36,7 +36,8 @@ def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
         dtypes = [narrow if dtype == _WIDE[0] else dtype for dtype in dtypes]
         program = jax_run.program(function, call, dtypes, compile=False)
     given = zip(arrays, program.jaxpr.in_avals, strict=True)
-    values = [(a if is_float(a) else a.astype(aval.dtype), None) for a, aval in given]
+    values: list[Value] = [(a if is_float(a) else a.astype(aval.dtype), None) for a, aval in given]
+    values[len(call.arrays) :] = [(c, rule.seed(c)) for c in call.cotangents.values()]
     with jax.enable_x64():
         results = dict(zip(program.paths, _Walk(rule).jaxpr(program.jaxpr, values), strict=True))
     errors = {path: error for path, (_, error) in results.items()}

@@ -70,6 +70,10 @@ class Rule:
         facts = dict(self.operations), self.narrowest, self.asks_epsilon, self.near_kink
         return Answer(values, notes, known, constants, *facts)
 
+    def seed(self, cotangent: np.ndarray) -> Error:
+        """A cotangent's error. Being there marks what it reaches."""
+        return np.zeros(cotangent.shape) if self.watch.backward else None
+
     def lifts(self, dtype: str) -> bool:
         """Whether a float of this dtype is to run in float64. A narrower one is left as it is."""
         if UNIT.get(dtype, 1) <= UNIT[self.watch.dtype]:
@@ -115,7 +119,7 @@ class Rule:
         results, errors = op.results, [None] * len(op.results)
         if self.watch.shake:
             results = self._shaken(op, unit) if rounds else results
-        elif self.watch.unit:
+        elif self.watch.unit and not (self.watch.backward and all(e is None for e in op.errors)):
             self.near_kink = self.near_kink or _near_kink(op)
             errors = self._errors(op, unit) if rounds else self._carried(op)  # type: ignore[assignment]
         if rounds:
@@ -210,6 +214,9 @@ class Rule:
         return [v if e is None else jitter(v, e) for v, e in zip(values, errors, strict=True)]
 
     def _shaken(self, op: Step, unit: float) -> list[np.ndarray]:
+        if self.watch.seed is None:
+            coarse = Defect("round", "", 2 * unit * abs(self.watch.shake))
+            return [_damaged(result, coarse) for result in op.results]
         if op.name in ("mul", "div"):  # an operand's rounding acts as the result's does
             return self._jittered(
                 op.results, [self._size(op.results[0])], 2 * unit * self.watch.shake
@@ -284,7 +291,9 @@ def _near_kink(op: Step) -> bool:
 
 
 def _damaged(result: np.ndarray, defect: Defect) -> np.ndarray:
-    if defect.kind == "round" and result.dtype.kind == "f":
+    if defect.kind == "round":
+        if result.dtype.kind == "c":
+            return result
         fraction, power = np.frexp(result)
         return np.asarray(np.ldexp(np.round(fraction / defect.size) * defect.size, power))
     return np.where(np.abs(result) < defect.size, 0, result)  # a cut flushes every value

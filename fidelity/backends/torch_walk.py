@@ -26,8 +26,10 @@ def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
         {path: torch_run.to_tensor(array) for path, array in each.items()}
         for each in (call.arrays, call.cotangents)
     )
-    for tensor in (*tensors.values(), *cotangents.values()):
+    for tensor in tensors.values():
         mode.set_error(tensor, None)
+    for path, tensor in cotangents.items():
+        mode.set_error(tensor, rule.seed(call.cotangents[path]))
     torch.set_default_dtype(mode.lifted(default))
     try:
         with sdpa_kernel(SDPBackend.MATH), mode:

@@ -12,34 +12,15 @@ from fidelity.search.run import Progress, quiet
 from fidelity.search.workers import Workers
 from fidelity.suite import Plant, Suite
 
-SIZES = (
-    0.1,
-    1e-2,
-    1e-3,
-    1e-4,
-    2e-5,
-    1e-5,
-    5e-6,
-    4e-6,
-    3e-6,
-    2e-6,
-    1.5e-6,
-    1e-6,
-    7e-7,
-    5e-7,
-    3e-7,
-    2e-7,
-    1e-7,
-    5e-8,
-    2e-8,
-    1e-8,
-)
+SIZES: tuple[float, ...] = (0.1, 1e-2, 1e-3, 1e-4, 2e-5, 1e-5, 5e-6, 4e-6, 3e-6, 2e-6, 1.5e-6, 1e-6)
+SIZES += (7e-7, 5e-7, 3e-7, 2e-7, 1e-7, 5e-8, 2e-8, 1e-8)
 
 
 def selftest(
     suite: str | Suite | None = None,
     *,
     quick: bool = False,
+    derived: bool = True,
     seed: int = 0,
     cases: int | None = None,
     jobs: int | None = None,
@@ -48,13 +29,14 @@ def selftest(
     """Put defects derived from the reference, and any that the suite brings, through its gate.
 
     They are held to the ceilings. `quick` takes one of each kind, and tries one size for a floor.
+    Without `derived`, only the suite's own are tried.
     """
     started = time.monotonic()
     chosen = suite if isinstance(suite, Suite) else suites.find(suite or suites.DEFAULT)
     with Workers(jobs) as workers:
         progress("selftest", 0, 1)
         plants = [*workers.call(chosen.plants, chosen)] if chosen.plants else []
-        plants += workers.call(defects.derive, chosen, seed, quick)
+        plants += workers.call(defects.derive, chosen, seed, quick) if derived else []
         if quick:
             kinds = {
                 (p.role, p.name if p.role == "floor" else p.kind * (p.role == "defect")): p

@@ -123,7 +123,8 @@ class _Scale:
         reference = self.reference
         assert isinstance(self.answer, Answer)
         if not self.lifted:
-            self._widen(self._own_errors())
+            self._allow_for_own_rounding()
+            self._allow_for_paths()
         self._allow_for_tables()
         # Away from an exact zero, only a flipped decision could explain so large an error.
         wide = {p: np.where(self.values[p] == 0, np.inf, e) for p, e in reference.rounding.items()}
@@ -164,30 +165,52 @@ class _Scale:
             if (size > noise * self.reference.rounding[path]).any() and not self._count(DOUBT):
                 self.unjudged[path][LOST] = np.ones(value.shape, bool)
 
-    def _own_errors(self) -> Arrays:
-        """The subject's own rounding counts where the reference sets no standard of accuracy.
-
-        That is at an exact zero, as far as the reference itself strays from its estimate, and in a
-        gradient up to the rounding of the outputs, whose terms may cancel in it.
-        """
+    def _allow_for_own_rounding(self) -> None:
+        """The subject's own counts where the reference sets no standard of accuracy: at an exact
+        zero, and as far as the reference itself strays from its estimate."""
         reference, most = self.reference, {}
         for path, doubtful in self._over(DOUBT).items():
-            value, scale = reference.exact[path], self.scales[path]
+            value = reference.exact[path]
             strays = np.nan_to_num(gap(reference.plain[path].astype(float), value), posinf=0)
-            allowed = np.maximum(strays * (strays > 2 * scale), reference.from_outputs(path))
-            most[path] = np.where(doubtful, np.where(value == 0, np.inf, allowed), 0)
-        if not any((allowed > 0).any() for allowed in most.values()):
-            return {}
-        own = reference.errors_of(self.subject, unit=reference.unit)
-        return {path: np.minimum(own[path], most[path]) for path in own.keys() & most.keys()}
+            strays = strays * (strays > 2 * self.scales[path])
+            most[path] = np.where(doubtful, np.where(value == 0, np.inf, strays), 0)
+        self._widen_by_own(most)
+
+    def _allow_for_paths(self) -> None:
+        """Automatic differentiation adds up paths, which may cancel in one program and not in the
+        other. That is no choice of the port's, so it may cost a digit, or what outputs hide."""
+        most = {
+            path: doubtful
+            * np.fmax(CEILING * self.scales[path], self.reference.beside_outputs(path))
+            for path, doubtful in self._over(DOUBT).items()
+            if path in self.reference.call.differentiated and doubtful.any()
+        }
+        self._widen_by_own(most, backward=True)
+
+    def _widen_by_own(self, most: Arrays, backward: bool = False) -> None:
+        if any((allowed > 0).any() for allowed in most.values()):
+            own = self.reference.errors_of(
+                self.subject, unit=self.reference.unit, backward=backward
+            )
+            self._widen({p: np.minimum(own[p], most[p]) for p in own.keys() & most.keys()})
 
     def _shake(self, unit: float) -> None:
         """Really make the roundings, which flips near decisions and adds up shared errors."""
-        smooth, left, idle = dict(self.scales), self._count(DOUBT), 0
+        reference, smooth = self.reference, dict(self.scales)
+        for path, value in self.values.items():
+            self.unjudged[path][KINK] = np.zeros(value.shape, bool)
+        # Noise raises one of many close values at a time. Rounding ties them all at once.
+        for n in (-1, -2) if reference.walk.near_kink and not self.lifted else ():
+            if doubtful := {p: mask for p, mask in self._over(DOUBT).items() if mask.any()}:
+                moved = reference.shaken(reference.side, reference.exact, unit, n)
+                for path in doubtful.keys() & moved.keys():
+                    jumps = doubtful[path] & (moved[path] > 4 * CEILING * smooth[path])
+                    self.unjudged[path][KINK] |= jumps & np.isfinite(self.got[path])
+        left, idle = self._count(DOUBT), 0
         for n in range(MOST_SHAKES):
             if not left or idle == (4 if left > 1000 else 12):
                 break
-            moved = self.reference.shaken(self.reference.side, self.reference.exact, unit, n)
+            moved = reference.shaken(reference.side, reference.exact, unit, n)
             # A jump then scores 4, and what the estimate covers stays as it is.
             self._widen(
                 {p: np.where(m > 2 * smooth[p], m * SHAKE / 4, 0) for p, m in moved.items()}
@@ -195,7 +218,7 @@ class _Scale:
             before, left = left, self._count(DOUBT)
             idle = 0 if left < 0.99 * before else idle + 1
         for path, failing in self._over(DOUBT).items():
-            self.unjudged[path][KINK] = (self.scales[path] > 4 * CEILING * smooth[path]) & ~failing
+            self.unjudged[path][KINK] |= (self.scales[path] > 4 * CEILING * smooth[path]) & ~failing
 
     def _excuse_ties(self) -> None:
         """A tie is where the reference jumps at the least nudge, and the difference vanishes."""

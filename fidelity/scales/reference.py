@@ -130,10 +130,14 @@ class Reference:
         return side.run(call or self.call, self.mode, Watch(self.dtype, **options))
 
     def shaken(self, side: Subject, values: Arrays, unit: float, n: int, **options: Any) -> Arrays:
-        """How far `values` move, for each rounding's worth, in the `n`th run with made errors."""
+        """How far `values` move, for each rounding's worth, in the `n`th run with made errors.
+
+        The runs before 0 round to fewer bits, and the others add noise.
+        """
         size = min(SHAKE, 2.0**-7 / unit)  # larger errors would no longer act linearly
+        shake, seed = (size * -n, None) if n < 0 else (size * (-1) ** n, n // 2)
         try:
-            moved = self.run(side, unit=unit, shake=size * (-1) ** n, seed=n // 2, **options).values
+            moved = self.run(side, unit=unit, shake=shake, seed=seed, **options).values
             return {
                 p: gap(moved[p].astype(float), values[p].astype(float)) / size
                 for p in self.oracle.quantities
@@ -143,7 +147,7 @@ class Reference:
 
     def _capped(self, side: Subject, answer: Answer, unit: float, **options: Any) -> Answer:
         """Errors that never cancel grow without end in a long recurrence, and real ones do not."""
-        if sum(answer.operations.values()) < LONG:
+        if sum(answer.operations.values()) < LONG or options.get("backward"):
             return answer
         errors = {p: e for p, e in answer.errors.items() if p in self.oracle.quantities}
         least = {p: CEILING**2 * unit * np.abs(answer.values[p].astype(float)) for p in errors}
@@ -174,15 +178,14 @@ class Reference:
         """Those of float64. Less than half a rounding of the user's dtype is no difference."""
         return self.errors(self.walk.errors, self.unit / (2 * CEILING), LIFTED_UNIT / self.unit)
 
-    def from_outputs(self, path: str) -> np.ndarray:
-        """The error in a gradient that is lost in its outputs' rounding, over a step of 1 or of the
-        input's own size. That is the output in its place, or else its share of a typical one."""
-        total = np.zeros(())
-        if path not in self.given.differentiated:
-            return total
+    def beside_outputs(self, path: str) -> np.ndarray:
+        """The error in a gradient that is lost in a rounding of its outputs or cotangents, over a
+        step of 1 or of the input's own size. Each element takes the output in its place, or else
+        its share of a typical one."""
         step = np.fmax(np.abs(self.call.arrays[path].astype(float)), 1)
+        total = np.zeros(())
         for output, cotangent in self.call.cotangents.items():
-            error = np.abs(cotangent.astype(float)) * self.rounding[output]
+            error = np.abs(cotangent.astype(float)) * np.fmax(self.rounding[output], self.unit)
             if error.shape != step.shape and error.any():
                 error = np.median(error[error > 0]) * min(1, error.size / step.size)
             total = total + (error if error.any() else 0)

@@ -189,6 +189,24 @@ PORTS = {
         lambda x, y: optax.sigmoid_binary_cross_entropy(x, frozen(y)),
         [1e-6 * normal(9), np.linspace(0, 1, 9, dtype="f4")],
     ),
+    "paths that cancel in a gradient": (
+        lambda x: F.huber_loss(x, 0 * x, "none"),
+        optax.huber_loss,
+        lambda x: optax.huber_loss(x) + 1e-8 * (x - frozen(x)),
+        [1e-6 * normal(9)],
+    ),
+    "a quotient whose gradient cancels": (
+        lambda x: 1 - x**2 / 6 + x**4 / 120,
+        lambda x: 1 + x * x * (x * x / 120 - 1 / 6),
+        lambda x: jnp.sin(x) / x,
+        [1e-3 * normal(9)],
+    ),
+    "many values that rounding ties": (
+        lambda x: (x.log() * 4.3).amax(-1),
+        lambda x: (jnp.log2(x) * (4.3 * np.log(2).item())).max(-1),
+        lambda x: (jnp.log(x) * 4.3).min(-1),
+        [9 + 2e-6 * normal(9, 64)],
+    ),
     "a gradient that loses its tail": (
         F.softplus,
         jax.nn.softplus,
