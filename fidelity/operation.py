@@ -80,7 +80,7 @@ def Operation(
         name, subject, reference, oracle, declared, quantities, float64, [*departures, *losses]
     )
     declared.special = _Constants(suite)
-    return replace(suite, scales={"element": (declared, "")})
+    return replace(suite, scales={"element": (declared, "")}, check_cases=300, record_cases=5000)
 
 
 def of_two(

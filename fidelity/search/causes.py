@@ -63,7 +63,7 @@ def _amount(worst: Finding, subject: str) -> str:
     shown = " against ".join(told_apart({"got": got, "right": right}).values())
     share = abs(got - right) / abs(right) if right and math.isfinite(got - right) else math.inf
     if share == math.inf:
-        return f"beyond measure ({shown})" if right else f"from an exact 0 ({shown})"
+        return f"beyond measure ({shown})" if right else f"at a value of 0 ({shown})"
     size = f"{figure(100 * share)}%" if 0.001 <= share < 10 else f"{figure(share)} of the value"
     return f"by {size} ({shown})"
 
