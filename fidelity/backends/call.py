@@ -1,6 +1,6 @@
 """What a backend is asked, and what it answers."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,8 +78,8 @@ class Watch(NamedTuple):
     """Without one, errors are made by rounding to fewer bits, so that close values become equal."""
     backward: bool = False
     """Estimate only the errors of operations that a cotangent reaches."""
-    others_constants: np.ndarray | None = None
-    """The other side's. If they are given, a long constant outside them counts as rounded."""
+    rounded: Sequence[float] | np.ndarray = ()
+    """The sizes of constants that count as roundings of something."""
 
 
 class Answer(NamedTuple):

@@ -96,14 +96,12 @@ class Rule:
             value = np.full(value.shape, number)
         else:
             self.tables.append(value)
-        if self.watch.others_constants is None:
+        size = np.abs(value) if len(self.watch.rounded) else None
+        if size is None or not (rounded := np.isin(size, self.watch.rounded)).any():
             return value, None
-        size = np.abs(value)
-        rounded = is_long(size) & ~np.isin(size, self.watch.others_constants)
         # One that float32 or nine digits hold was typed or stored for float32.
-        coarse = (size.astype(np.float32) == size) | _has_digits(size, 9)
-        unit = np.where(coarse, UNIT[self.watch.dtype] / 2, UNIT[self.watch.dtype] / 1024)
-        error = np.where(rounded, size * unit, 0) if rounded.any() else None
+        coarse = (size.astype(np.float32) == size) | has_digits(size, 9)
+        error = rounded * np.nan_to_num(size) * UNIT[self.watch.dtype] / np.where(coarse, 2, 1024)
         if self.watch.shake:
             return self._jittered([value], [error], self.watch.shake)[0], None
         return value, error
@@ -311,11 +309,6 @@ def _as_meant(number: float, dtype: str) -> float:
     return short if dtype != "float64" and float(np.float32(short)) == number else number
 
 
-def _has_digits(size: np.ndarray, digits: int) -> np.ndarray:
+def has_digits(size: np.ndarray, digits: int) -> np.ndarray:
     scaled = size / 10 ** (np.floor(np.log10(size)) + 1 - digits)
     return np.abs(scaled - np.rint(scaled)) < 10.0 ** (digits - 14)
-
-
-def is_long(size: np.ndarray) -> np.ndarray:
-    """More than six digits and twelve bits: a rounding of something, such as sqrt(2 / pi)."""
-    return (np.frexp(size)[0] * 4096 % 1 > 0) & ~_has_digits(size, 6)

@@ -44,7 +44,8 @@ def climb(
         try:
             height = None if raised else score(value)
         except Exception as error:  # which Hypothesis would replay, and call flaky
-            return raised.append(error)
+            raised.append(error)
+            return
         if height is not None:
             hypothesis.target(min(height, 1e30))
 

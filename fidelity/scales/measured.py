@@ -12,7 +12,7 @@ from fidelity.backends.rounding import CEILING, LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
 from fidelity.errors import CannotJudge
-from fidelity.scales.reference import LIFTED_UNIT, SHAKE, Reference, gap, has_own_table, nudged
+from fidelity.scales.reference import LIFTED_UNIT, SHAKE, Reference, gap, nudged
 from fidelity.suite import ORACLE, TIES, Answers, Exact, Oracle, Suite
 
 DOUBT = 6
@@ -79,7 +79,7 @@ class _Scale:
         if narrow:
             self._allow_for_the_dtype()
         if self._count(DOUBT):
-            self._look_again()
+            self._look_again_once()
             if suite.accepts_ties and self._count(DOUBT):
                 self._excuse_ties()
         self._count_what_is_lost()
@@ -118,6 +118,14 @@ class _Scale:
             overflows = np.isinf(got) & (np.abs(value) > LIMITS[self.reference.dtype][0])
             self.values[path] = np.where(overflows, value * np.inf, value)
 
+    def _look_again_once(self) -> None:
+        looks, key = self.reference.second_looks, (self.subject, self.lifted)
+        got, scales, unjudged = looks.get(key, ({}, {}, {}))
+        if not got or any(gap(got[path], now).any() for path, now in self.got.items()):
+            self._look_again()
+            got, scales, unjudged = looks[key] = self.got, self.scales, self.unjudged
+        self.scales, self.unjudged = dict(scales), {p: dict(why) for p, why in unjudged.items()}
+
     def _look_again(self) -> None:
         """Widen the scale of doubtful elements, where a measurement shows it to be too narrow."""
         reference = self.reference
@@ -149,9 +157,10 @@ class _Scale:
             except Exception:
                 return
         assert isinstance(answer, Answer)
-        if self.lifted and has_own_table(answer, reference.walk):
+        ours, theirs = reference.unshared(self.subject, answer)
+        if self.lifted and theirs.table:
             self._widen(reference.rounding)
-        if has_own_table(reference.walk, answer):
+        if ours.table:
             self._widen(reference.errors_of(self.subject, unit=reference.unit))
 
     def _count_what_is_lost(self) -> None:

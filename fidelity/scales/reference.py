@@ -11,10 +11,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fidelity.backends.call import UNIT, Answer, Arrays, Call, Watch, is_float, summary
-from fidelity.backends.rounding import CEILING, LIMITS, is_long
+from fidelity.backends.rounding import CEILING, LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case
 from fidelity.errors import CannotJudge
+from fidelity.scales.constants import Unshared, unshared
 from fidelity.suite import ORACLE, Suite
 
 LIFTED_UNIT = 2.0**-48
@@ -45,19 +46,6 @@ def nudged(call: Call, size: float, seed: int, zero: float = 0) -> Call:
     return call.changed(nudge)
 
 
-def has_own_table(answer: Answer, other: Answer) -> bool:
-    """Whether a side holds an array that was worked out in float32, and that the other lacks."""
-    theirs = _sizes(other)
-    return any(
-        (is_long(size) & (size.astype(np.float32) == size) & ~np.isin(size, theirs)).any()
-        for size in map(np.abs, answer.constants[1:])
-    )
-
-
-def _sizes(answer: Answer) -> np.ndarray:
-    return np.concatenate([np.zeros(0), *(np.abs(table).ravel() for table in answer.constants)])
-
-
 class Reference:
     """Get one with `Reference.of`, so that each measurement is made once."""
 
@@ -73,6 +61,9 @@ class Reference:
         self.side, self.mode = suite.reference, case.layout.mode
         self.dtype = case.layout.target.dtype
         self.oracle, self.unit = suite.oracles[self.mode], UNIT[self.dtype]
+        self._unshared: dict[Subject, tuple[Unshared, Unshared]] = {}
+        self.second_looks: dict[tuple[Subject, bool], Any] = {}
+        """Kept, since explaining a failure judges its case again."""
         self.given = suite.call_on(case)
         self.call = self.given.lifted(self.dtype)
         plain, where = None, self.side.name
@@ -205,11 +196,19 @@ class Reference:
             return {}
         return {} if self.narrows(answer) else answer.errors
 
+    def unshared(self, subject: Subject, answer: Answer) -> tuple[Unshared, Unshared]:
+        """The reference's constants that a subject's lifted `answer` lacks, and the reverse."""
+        if subject not in self._unshared:
+            ours, theirs = self.walk.constants, answer.constants
+            self._unshared[subject] = unshared(ours, theirs), unshared(theirs, ours)
+        return self._unshared[subject]
+
     def errors_of_both(self, subject: Subject, answer: Answer) -> Arrays:
         """What float64's rounding explains on either side, and constants that one side rounded."""
-        options: dict[str, Any] = {"unit": LIFTED_UNIT, "others_constants": _sizes(answer)}
+        ours, theirs = self.unshared(subject, answer)
+        options: dict[str, Any] = {"unit": LIFTED_UNIT, "rounded": ours.sizes}
         estimates = self._capped(self.side, self.run(self.side, **options), **options).errors
-        own = self.errors_of(subject, unit=LIFTED_UNIT, others_constants=_sizes(self.walk))
+        own = self.errors_of(subject, unit=LIFTED_UNIT, rounded=theirs.sizes)
         errors = self.errors(estimates, self.unit / (2 * CEILING))
         return {path: np.hypot(error, own.get(path, 0)) for path, error in errors.items()}
 

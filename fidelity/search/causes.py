@@ -7,7 +7,7 @@ import numpy as np
 from fidelity.backends.call import Answer, Arrays, map_leaves
 from fidelity.backends.rounding import CEILING
 from fidelity.backends.subject import Subject
-from fidelity.scales.reference import LIFTED_UNIT, Reference, gap, has_own_table
+from fidelity.scales.reference import LIFTED_UNIT, Reference, gap
 from fidelity.search.judge import Finding
 from fidelity.suite import ORACLE, Key, Suite
 from fidelity.text import figure, told_apart
@@ -50,7 +50,7 @@ def of(suite: Suite, key: Key, worst: Finding, tied: bool) -> tuple[str | None, 
             f"they differ {amount}" + f": {roundings}" * (worst.score < math.inf),
         ]
     lines = [f"{key.subject} is another function than {other}: in float64 they differ {amount}"]
-    if has_own_table(answer, reference.walk) and has_own_table(reference.walk, answer):
+    if all(each.table for each in reference.unshared(subject, answer)):
         lines.append("each holds a table of float32 constants that the other lacks; compare those")
     if path not in reference.call.differentiated or not _outputs_agree(reference, answer):
         return known, lines

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cloudpickle
 import jax
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from support import ROOT
 
 import fidelity
 from fidelity import suites
+from fidelity.cases.case import Layout
+from fidelity.cases.recipes import generator
 from fidelity.reports import sentences
 from fidelity.search import failures
 from fidelity.search.plan import Task, run_task
@@ -147,7 +150,23 @@ def test_the_search_hits_a_constant_that_the_reference_compares_with():
         )
 
     assert broken(suite())
-    assert not broken(suite(departures=[fidelity.TIES]))
+    accepting = suite(departures=[fidelity.TIES])
+    assert not broken(accepting)
+    assert not broken(cloudpickle.loads(cloudpickle.dumps(accepting)))  # as a worker gets it
+
+
+def test_a_subject_that_never_ran_is_not_passed():
+    def raises(x):
+        raise ValueError("not today")
+
+    everything = fidelity.Departure("everything", covers=lambda case: True)
+    for suite, dtype, cause in (
+        (square(raises), "float64", "not today"),
+        (square(departures=[everything]), "float32", "cannot express everything"),
+    ):
+        case = suite.inputs.cook(Layout("plain", suite.target(dtype), (3,)), {}, generator(0))
+        with pytest.raises(fidelity.CannotJudge, match=cause):
+            fidelity.Property(suite).assert_holds([case])
 
 
 def smallest_failure(suite):
