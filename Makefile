@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+# Every worker imports torch and jax, which takes several times as long without their bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: check test lint selftest wheel
 
@@ -8,7 +10,7 @@ check: $(READY)
 	$(BIN)/fidelity check $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest -n 2 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ import argparse
 import runpy
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ def by_the_gate(suite: Suite, seed: int) -> str | None:
     for task in sorted(
         plan(suite, [], suite.check_cases, seed), key=lambda t: suite.inputs.cost(t.layout)
     ):
-        for group in failures.groups(suite, run_task(suite, task)):
+        for group in failures.groups(suite, run_task(suite, replace(task, stops=True))):
             failure, _ = failures.failure(suite, group, shrinks=False)
             return "; ".join([failure.row, *sentences.failure_lines(failure)])
     return None

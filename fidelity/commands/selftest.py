@@ -79,7 +79,7 @@ def _gate(plant: Plant, size: float, cases: int, seed: int, corpus: bool = True)
         return suite.inputs.cost(task.layout)
 
     for task in sorted(plan(suite, [], cases, seed), key=cost):
-        tally = run_task(suite, replace(task, corpus=task.corpus and corpus))
+        tally = run_task(suite, replace(task, corpus=task.corpus and corpus, stops=True))
         for key, found in tally.failures.items():
             if found.fault and plant.role != "rewrite":
                 raise CannotJudge(f"the planted defect {plant.name!r} does not run: {found.fault}")

@@ -144,6 +144,8 @@ class _Scale:
             return
         if self.lifted:
             self._widen(reference.errors_of_both(self.subject, self.answer))
+            if not reference.walk.near_kink and self._count(CEILING**3):
+                return
         self._shake(LIFTED_UNIT if self.lifted else reference.unit)
 
     def _allow_for_tables(self) -> None:
@@ -217,7 +219,8 @@ class _Scale:
                     self.unjudged[path][KINK] |= jumps & np.isfinite(self.got[path])
         left, idle = self._count(DOUBT), 0
         for n in range(MOST_SHAKES):
-            if not left or idle == (4 if left > 1000 else 12):
+            hopeless = left > 1000 or (not reference.walk.near_kink and self._count(CEILING**2))
+            if not left or idle >= (4 if hopeless else 12):
                 break
             moved = reference.shaken(reference.side, reference.exact, unit, n)
             # A jump then scores 4, and what the estimate covers stays as it is.

@@ -29,6 +29,8 @@ class Task:
     stored: list[Case] = field(default_factory=list)
     fresh: int = 0
     seed: int = 0
+    stops: bool = False
+    """Whether the first failure is all that is wanted."""
 
 
 def plan(suite: Suite, stored: Sequence[Case], cases: int, seed: int) -> list[Task]:
@@ -77,6 +79,7 @@ def batch_size(suite: Suite, layout: Layout) -> int:
 def run_task(suite: Suite, task: Task) -> Tally:
     """Judge the cases of one task."""
     tally, batch = Tally(shapes={task.layout.shape}), batch_size(suite, task.layout)
+    batch = min(batch, 8) if task.stops else batch
     groups: list[tuple[list[Case], bool | None]] = [(task.stored, None)]
     if task.corpus:
         everyday, hard = suite.inputs.corpus(task.layout)
@@ -85,15 +88,17 @@ def run_task(suite: Suite, task: Task) -> Tally:
     for cases, typical in groups:
         for start in range(0, len(cases), batch):
             _add(suite, tally, cases[start : start + batch], typical)
+            if task.stops and tally.failures:
+                return tally
 
     goal = tally.cases + task.fresh
-    count = min(batch, max(1, task.fresh // 10))
+    count = min(batch_size(suite, task.layout), max(1, task.fresh // 10))
 
     def score(cases: list[Case]) -> float | None:
-        wanted = goal - tally.cases
+        wanted = 0 if task.stops and tally.failures else goal - tally.cases
         return _add(suite, tally, cases[:wanted], None) if wanted else None
 
-    while tally.cases < goal:  # Hypothesis may stop short
+    while tally.cases < goal and not (task.stops and tally.failures):  # Hypothesis may stop short
         seed = _mix(task.seed, goal - tally.cases)
         strategy = suite.inputs.cases(task.layout, count, seed)
         draws.climb(strategy, score, math.ceil((goal - tally.cases) / count), seed)

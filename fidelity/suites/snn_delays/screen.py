@@ -17,12 +17,13 @@ from fidelity.scales.reference import SHAKE, gap, nudged
 from fidelity.suite import Answers, Exact, Suite
 
 MOST_RUNS = 6
+PLAINLY_WRONG = CEILING**3
 
 
 def exact(
     suite: Suite, cases: Sequence[Case], target: Target, answers: Answers
 ) -> dict[Subject, dict[str, Exact]]:
-    """The screen's scale if every element passes on it, and else the fully measured one."""
+    """The screen's scale if the verdict on it is plain, and else the fully measured one."""
     (case,) = cases  # each costs more than a whole batch may
     call, unit = suite.call_on(case), target.unit
     given = [answer.values for (answer,) in answers.values() if isinstance(answer, Answer)]
@@ -38,11 +39,9 @@ def exact(
         # A scale anywhere near the values means that a spike has flipped, which needs counting.
         if any((scales[p] > unit**0.5 * (np.abs(v) + 1)).any() for p, v in values.items()):
             break
-        if all(
-            (gap(got[path], value) <= measured.DOUBT * scales[path]).all()
-            for got in given
-            for path, value in values.items()
-        ):
+        with np.errstate(over="ignore"):
+            worst = max((gap(g[p], v) / scales[p]).max() for g in given for p, v in values.items())
+        if worst <= measured.DOUBT or (worst > PLAINLY_WRONG and n == MOST_RUNS - 1):
             found = {p: Exact(v[None], scales[p][None] / unit) for p, v in values.items()}
             return dict.fromkeys(answers, found)
     return measured.exact(suite, cases, target, answers)
