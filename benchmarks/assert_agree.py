@@ -18,7 +18,7 @@ def measure(name: str, elements: int) -> str:
         "gelu": (lambda x: jax.nn.gelu(x, approximate=False), F.gelu),
         "softmax": (jax.nn.softmax, lambda x: x.softmax(-1)),
         "layer norm": (
-            lambda x: jax.nn.standardize(x, algorithm="stable"),
+            lambda x: (x - x.mean(-1, keepdims=True)) / (x.var(-1, keepdims=True) + 1e-5) ** 0.5,
             lambda x: F.layer_norm(x, x.shape[-1:]),
         ),
     }[name]
