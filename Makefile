@@ -3,11 +3,13 @@ BIN := .venv/bin
 READY := .venv/ready
 # Every worker imports torch and jax, which takes several times as long without their bytecode.
 unexport PYTHONDONTWRITEBYTECODE
+# The explorer's suite needs Node.js, which a machine with only Python lacks.
+SKIP := $(if $(shell command -v node),,--skip explorer)
 
 .PHONY: check test lint selftest wheel
 
 check: $(READY)
-	$(BIN)/fidelity check $(ARGS)
+	$(BIN)/fidelity check $(SKIP) $(ARGS)
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)

@@ -7,7 +7,7 @@ run together, to share their compilation.
 import argparse
 from dataclasses import replace
 
-from fidelity.commands.check import gates_to_check
+from fidelity.commands.choice import gates_to_check
 from fidelity.commands.gate import Selection
 from fidelity.search.plan import plan, run_task
 from fidelity.search.workers import Workers

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fidelity.commands.properties import Property as Property
     from fidelity.commands.properties import assert_agree as assert_agree
     from fidelity.commands.record import record as record
+    from fidelity.commands.rename import rename as rename
     from fidelity.commands.report import report as report
     from fidelity.commands.selftest import selftest as selftest
     from fidelity.errors import CannotJudge as CannotJudge
@@ -46,6 +47,7 @@ _HOMES = {
     "compare": "commands.compare",
     "diff": "commands.diff",
     "record": "commands.record",
+    "rename": "commands.rename",
     "selftest": "commands.selftest",
 }
 __all__ = list(_HOMES)

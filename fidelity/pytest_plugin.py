@@ -20,6 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--fidelity-suite", metavar="NAME", help="the same, for one suite or FILE.py")
     group.addoption("--fidelity-subject", metavar="SPEC", help="the same, for one subject")
     group.addoption("--fidelity-ledger", metavar="DIR", help="the ledger to judge against")
+    group.addoption("--fidelity-skip", metavar="NAME", action="append", help="go without this")
 
 
 def _asked(config: pytest.Config) -> bool:
@@ -40,14 +41,13 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
     option = session.config.option
     if not _asked(session.config):
         return
-    from fidelity.commands.check import gates_to_check
+    from fidelity.commands.choice import gates_to_check
     from fidelity.commands.gate import Selection
     from fidelity.errors import CannotJudge
 
     try:
-        gates, _ = gates_to_check(
-            Selection(option.fidelity_suite, option.fidelity_subject, option.fidelity_ledger)
-        )
+        chosen = option.fidelity_suite, option.fidelity_subject, option.fidelity_ledger
+        gates, skipped = gates_to_check(Selection(*chosen, skip=option.fidelity_skip or ()))
     except CannotJudge as error:
         raise pytest.UsageError(f"fidelity: {error}") from None
     for gate in gates:
@@ -60,6 +60,24 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
             RowTest.from_parent(session, name=label, nodeid=f"fidelity::{label}", gate=gate)
             for label in labels
         ]
+    for skip in skipped:
+        nodeid = f"fidelity::{skip.name}"
+        items.append(RowTest.from_parent(session, name=skip.name, nodeid=nodeid, gate=None))
+        items[-1].add_marker(pytest.mark.skip(reason=f"{skip.name}: {skip.reason}"))
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    """Say so if the verdicts were reached without the project's ledger."""
+    if not _asked(config):
+        return
+    from fidelity.ledger.run import Run, SuiteRun
+    from fidelity.reports import sentences
+    from fidelity.text import printable
+
+    files = sorted(Path(os.environ[SHARED]).glob("*.json"))
+    run = Run(command="check", suites=[SuiteRun.model_validate_json(f.read_bytes()) for f in files])
+    for clause in sentences.basis(run):
+        terminalreporter.write_line(printable(f"fidelity: {clause}"))
 
 
 class RowTest(pytest.Item):
@@ -75,12 +93,12 @@ class RowTest(pytest.Item):
             pytest.fail(run, pytrace=False)
         outcomes = ci.outcomes(run, lambda row, leader: row == self.name and _first_to_show(leader))
         if self.name not in outcomes and not self.name.endswith("/ departures"):
-            pytest.skip("this machine cannot run the row")
+            pytest.skip("; ".join(f"{skip.name}: {skip.reason}" for skip in run.skipped))
         if text := outcomes.get(self.name):
             pytest.fail(text, pytrace=False)
 
-    def reportinfo(self) -> tuple[str, None, str]:
-        return "fidelity", None, self.name
+    def reportinfo(self) -> tuple[str, int, str]:
+        return "fidelity", 0, self.name
 
 
 def _shared_file(name: str) -> Path:
@@ -105,7 +123,7 @@ def _run(gate: Any) -> Any:
     from fidelity.errors import CannotJudge
     from fidelity.ledger.run import SuiteRun
 
-    file = _shared_file(gate.suite.name)
+    file = _shared_file(gate.suite.name).with_suffix(".json")
     with FileLock(file.with_suffix(".lock")):
         if not file.exists():
             try:

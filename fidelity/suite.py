@@ -145,6 +145,7 @@ class Suite:
             inputs that it is judged on, and who that scale is for.
         plants: The subjects that `fidelity selftest` tries besides those that it derives.
         upgrade: A `Row` of format 1 in today's terms, or None if that row is gone.
+        audited: The suite as a claim about it is meant, if its modes force unusual settings.
         libraries: Distributions whose versions belong in the environment.
         check_cases: How many fresh cases `check` searches by default, and `record_cases` likewise.
         shrinks: Whether its cases are cheap enough to shrink.
@@ -163,6 +164,7 @@ class Suite:
     domain: type[Domain] = Domain
     plants: Callable[[Suite], Sequence[Plant]] | None = None
     upgrade: Callable[[Any], Any] | None = None
+    audited: Callable[[Suite], Suite] | None = None
     libraries: tuple[str, ...] = ()
     check_cases: int = 600
     record_cases: int = 20_000

@@ -4,9 +4,9 @@ import gzip
 import io
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import h5py
 import numpy as np
@@ -15,16 +15,24 @@ import pooch
 CHANNELS = 700
 LONGEST_SECONDS = 20
 """SHD's recordings last about a second, so times past this must be in another unit."""
-URL = "https://zenkelab.org/datasets/"
+MOST_CLASSES = 10_000
+SOURCES = ("https://zenkelab.org/datasets/", "https://compneuro.net/datasets/")
+RETRIES = 2
 MD5 = {"train": "d47c9825dee33347913e8ce0f2be08b0", "test": "3062a80ec0c5719404d5b02e166543b1"}
 
-Binning = Literal["fixed", "events"]
+Binning = Literal["fixed", "events", "spikingjelly"]
+BINNINGS = get_args(Binning)
 
 
-class Recordings(NamedTuple):
+class _Labelled(NamedTuple):
     counts: list[np.ndarray]
     """Each `[steps, channels]`."""
     labels: np.ndarray
+
+
+class Recordings(_Labelled):
+    reading: Mapping[str, Any] = {}
+    """The options that `read_shd` made them with, for a trained model to record."""
 
     def batch(self, which: Sequence[int] | np.ndarray) -> np.ndarray:
         """`[T, B, channels]`, padded with zeros to the longest of them."""
@@ -35,14 +43,26 @@ class Recordings(NamedTuple):
         return x
 
 
-def download_shd(split: str, folder: str | os.PathLike[str] | None = None, url: str = URL) -> Path:
-    """SHD's `"train"` or `"test"` file, fetched unless a copy has the right checksum."""
+def download_shd(
+    split: str, folder: str | os.PathLike[str] | None = None, url: str | None = None
+) -> Path:
+    """SHD's `"train"` or `"test"` file, fetched unless a copy has the right checksum.
+
+    Each of `SOURCES`, or only `url` if that is given, is tried three times.
+    """
     if split not in MD5:
         raise ValueError(f"split must be 'train' or 'test', not {split!r}")
     name = f"shd_{split}.h5.gz"
-    return Path(
-        pooch.retrieve(url + name, f"md5:{MD5[split]}", name, folder or pooch.os_cache("sparx"))
-    )
+    home, registry, problems = folder or pooch.os_cache("sparx"), {name: f"md5:{MD5[split]}"}, []
+    for source in [url] if url else SOURCES:
+        try:
+            files = pooch.create(home, source, registry=registry, retry_if_failed=RETRIES)
+            return Path(files.fetch(name))
+        except (OSError, ValueError) as error:
+            problems.append((source, error))
+    causes = "; ".join(f"{source}: {error}" for source, error in problems)
+    kind = ValueError if isinstance(problems[-1][1], ValueError) else OSError
+    raise kind(f"cannot download {name}; you can put a copy in {home}. {causes}")
 
 
 def read_shd(
@@ -65,8 +85,7 @@ def read_shd(
             raise ValueError(
                 f"it has {len(times)} times, {len(units)} units and {len(labels)} labels"
             )
-        if labels.dtype.kind not in "iuf" or (labels % 1).any() or labels.min() < 0:
-            raise ValueError("its labels must be whole numbers from 0")
+        labels = class_numbers(labels)
         pairs = zip(times, units, strict=True)
         counts = [bin_events(t, u, binning=binning, step_ms=step_ms, pool=pool) for t, u in pairs]
     except (FileNotFoundError, PermissionError):
@@ -75,7 +94,29 @@ def read_shd(
         raise ValueError(f"{path} is truncated, or is neither HDF5 nor gzipped HDF5") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return Recordings(counts, labels.astype(np.int64).ravel())
+    recordings = Recordings(counts, labels)
+    recordings.reading = {"binning": str(binning), "step_ms": float(step_ms), "pool": int(pool)}
+    return recordings
+
+
+def class_numbers(labels: np.ndarray) -> np.ndarray:
+    """One number a recording, from numbers, a column of them, or one-hot rows."""
+    if (
+        labels.dtype.kind not in "biuf"
+        or not (np.floor(labels) == labels).all()
+        or labels.min() < 0
+    ):
+        raise ValueError("its labels must be whole numbers from 0")
+    rows = labels.reshape(len(labels), -1)
+    if rows.shape[1] > 1:
+        if labels.ndim > 2 or (rows.sum(1) != 1).any():
+            raise ValueError(f"its labels have shape {labels.shape}, and are not one-hot rows")
+        return rows.argmax(1)
+    if labels.max() >= MOST_CLASSES:
+        raise ValueError(
+            f"it has a label of {labels.max()}, past the limit of {MOST_CLASSES - 1:,}"
+        )
+    return rows[:, 0].astype(np.int64)
 
 
 def bin_events(
@@ -89,11 +130,12 @@ def bin_events(
     """Counts `[steps, 700 // pool]`, with each `pool` neighbouring channels summed.
 
     `"fixed"` bins run from time 0. With `"events"`, as in the SNN-delays paper, a frame opens at
-    the next unused event and takes all within `step_ms` of it, so silences vanish. A recording
-    without events is one silent step.
+    the next unused event and takes all within `step_ms` of it, so silences vanish.
+    `"spikingjelly"` bins run from the first event, and round as SpikingJelly 2.0.0's do. A
+    recording without events is one silent step.
     """
-    if binning not in ("fixed", "events"):
-        raise ValueError(f"binning must be 'fixed' or 'events', not {binning!r}")
+    if binning not in BINNINGS:
+        raise ValueError(f"binning must be {', '.join(BINNINGS)}, not {binning!r}")
     if pool < 1 or CHANNELS % pool or not step_ms >= 0.1:
         raise ValueError(
             f"pool must divide {CHANNELS} and step_ms be 0.1 or more, not {pool} and {step_ms}"
@@ -111,8 +153,13 @@ def bin_events(
         raise ValueError(
             f"units must be from 0 to {CHANNELS - 1}, not {units.min()} to {units.max()}"
         )
-    if binning == "fixed":
+    if binning == "fixed" or not ms.size:
         step = np.floor(ms / step_ms).astype(np.int64)
+    elif binning == "spikingjelly":
+        since = 1000 * np.asarray(seconds)  # in the file's own dtype
+        since = since - since.min()
+        frames = max(1, int(np.ceil(since.max() / float(step_ms))))
+        step = np.minimum((since // float(step_ms)).astype(np.int64), frames - 1)
     else:
         ordered, openings, first = np.sort(ms), [], 0
         while first < len(ordered):

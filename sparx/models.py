@@ -11,17 +11,16 @@ import jax.numpy as jnp
 from flax.typing import Dtype, PrecisionLike
 from jax.typing import ArrayLike
 
+from sparx import paper
 from sparx.nn import LI, LIF, DelayedDense, stream
 from sparx.nn.norm import BatchNorm
+from sparx.nn.routing import Method
 from sparx.surrogate import ATan
 
 _INITIALIZERS = {
     "lecun_normal": nn.initializers.lecun_normal(),
     "kaiming_uniform": nn.initializers.he_uniform(),
 }
-
-SNN_DELAYS_TAU = -1 / math.log(1 - 10 / (10.05 + 1e-9))
-"""The authors keep `1 - 1 / 1.005` of the membrane a step. This is that as `exp(-1 / tau)`."""
 
 
 class SpikingMLP(nn.Module):
@@ -41,6 +40,7 @@ class SpikingMLP(nn.Module):
         dropout: The share of hidden spikes dropped in training.
         dropout_mask: `"sequence"` holds one mask over each recording; `"step"` draws it anew.
         readout_tau: The integrator's time constant.
+        method: How each delayed layer is evaluated, as in `DelayedDense`.
     """
 
     hidden: Sequence[int]
@@ -57,6 +57,7 @@ class SpikingMLP(nn.Module):
     dtype: Dtype | None = None
     param_dtype: Dtype = jnp.float32
     precision: PrecisionLike = None
+    method: Method = "auto"
 
     def __post_init__(self) -> None:
         # Tuples keep the model hashable, so that it can be a static argument of a jitted function.
@@ -67,13 +68,18 @@ class SpikingMLP(nn.Module):
 
     @classmethod
     def snn_delays(
-        cls, hidden: Sequence[int] = (256, 256), classes: int = 20, taps: int = 25, **changes: Any
+        cls,
+        hidden: Sequence[int] = (256, 256),
+        classes: int = 20,
+        taps: int = 25,
+        *,
+        tau_ms: float = paper.SHD.tau_ms,
+        **changes: Any,
     ) -> "SpikingMLP":
         """The network of Hammouamri, Khalfaoui-Hassani and Masquelier (ICLR 2024)."""
+        tau = paper.tau_in_steps(tau_ms)
         settings: dict[str, Any] = {
-            "neuron": LIF(
-                SNN_DELAYS_TAU, reset="zero", surrogate=ATan(5.0), detach_reset=True, parent=None
-            ),
+            "neuron": LIF(tau, reset="zero", surrogate=ATan(5.0), detach_reset=True, parent=None),
             "delays": (taps - 1,) * (len(hidden) + 1),
             "extend": True,
             "batch_norm": True,
@@ -81,7 +87,7 @@ class SpikingMLP(nn.Module):
             "weight_init": "kaiming_uniform",
             "dropout": 0.4,
             "dropout_mask": "sequence",
-            "readout_tau": SNN_DELAYS_TAU,
+            "readout_tau": tau,
         }
         return cls(tuple(hidden), classes, **settings | changes)
 
@@ -161,4 +167,4 @@ class SpikingMLP(nn.Module):
             return nn.Dense(width, **options)(x)
         if self.extend:
             x = jnp.pad(x, ((0, max_delay // 2), (0, 0), (0, 0)))
-        return DelayedDense(width, max_delay, **options)(x, sigma)
+        return DelayedDense(width, max_delay, method=self.method, **options)(x, sigma)

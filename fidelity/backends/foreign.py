@@ -1,14 +1,13 @@
 """A function that runs in another interpreter."""
 
 import json
-import os
 import shutil
 import socket
 import subprocess
 from pathlib import Path
 from typing import Any
 
-from fidelity.backends import wire
+from fidelity.backends import limits, wire
 from fidelity.backends.call import Answer, Fault
 from fidelity.backends.load import Runner
 from fidelity.errors import CannotJudge
@@ -23,7 +22,7 @@ class Interpreter:
         found = shutil.which(python)
         if not found:
             raise CannotJudge(f"--python {python} is not an executable")
-        self.timeout = float(os.environ.get("FIDELITY_TIMEOUT", "120"))
+        self.timeout = limits.seconds()
         ours, theirs = socket.socketpair()
         # -I keeps this folder and PYTHONPATH out, so that it imports only what it has installed.
         script = Path(__file__).with_name("serve.py")
@@ -49,8 +48,7 @@ class Interpreter:
             self.process.kill()
             self.process.wait()
             raise CannotJudge(
-                f"the worker in {self.python} gave no answer for {self.timeout:g} s and was "
-                "stopped; FIDELITY_TIMEOUT sets the limit"
+                limits.too_late(f"the worker in {self.python}", self.timeout)
             ) from None
         except (OSError, EOFError, json.JSONDecodeError):
             try:

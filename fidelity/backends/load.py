@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fidelity.backends import limits
 from fidelity.backends.call import Answer, Call, Fault, Watch, is_float, map_leaves, summary
 from fidelity.backends.rounding import EPSILON, Rule, Step
 
@@ -65,6 +66,7 @@ def wrap(framework: str, given: Callable[..., Any]) -> Runner:
             except Fault:
                 raise
             except Exception as error:
+                limits.require_memory(error, "a run in float64")
                 return _as_one_step(lambda c: plain(function, c), call, watch, summary(error))
 
     return run
@@ -105,7 +107,12 @@ def facts(libraries: Sequence[str], lent: Sequence[str]) -> dict[str, str]:
     if torch := sys.modules.get("torch"):
         found["instruction set"] = torch.backends.cpu.get_cpu_capability()
         found["torch device"] = torch.get_default_device().type
-        found["torch matmul precision"] = torch.get_float32_matmul_precision()
+        # `get_float32_matmul_precision` raises once a subject has used the newer settings.
+        asked = {
+            each.matmul.fp32_precision for each in (torch.backends.cuda, torch.backends.mkldnn)
+        }
+        level = "medium" if "bf16" in asked else "high" if "tf32" in asked else "highest"
+        found["torch matmul precision"] = level
     return found
 
 

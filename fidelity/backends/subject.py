@@ -1,15 +1,17 @@
 """An implementation under test, and where to find it."""
 
 import functools
+import importlib
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fidelity.backends import load
+from fidelity.backends import limits, load
 from fidelity.backends.call import Answer, Call, Defect, Watch, is_float, summary
 from fidelity.backends.foreign import Interpreter
+from fidelity.backends.load import Runner
 from fidelity.errors import CannotJudge
 
 
@@ -75,22 +77,28 @@ class Subject:
     """Packages of ours that the other interpreter gets, unless it has its own of that name."""
     defect: Defect | None = None
 
-    def load(self) -> load.Runner:
+    def load(self) -> Runner:
         """Import the function, once in each process."""
         return _load(self.source, self.python, self.lent)
 
     def run(self, call: Call, mode: str = "", watch: Watch | None = None) -> Answer:
+        runner = self.load()
+        # Another interpreter is timed through its socket.
+        with limits.enforced(self.name, timed=not self.python):
+            return self._run(runner, call, mode, watch)
+
+    def _run(self, runner: Runner, call: Call, mode: str, watch: Watch | None) -> Answer:
         if self.keywords:
             own = {**self.keywords.get("", {}), **self.keywords.get(mode, {})}
             call = call._replace(keywords={**call.keywords, **own})
         if not self.defect:
-            return self.load()(call, watch)
+            return runner(call, watch)
         call = call._replace(defect=self.defect)
         if watch:
-            return self.load()(call, watch)
+            return runner(call, watch)
         # A defect can only be planted in a lifted run, whose results are then rounded.
         dtype = next(array.dtype for array in call.arrays.values() if is_float(array))
-        values = self.load()(call.lifted(dtype.name), Watch(dtype.name)).values
+        values = runner(call.lifted(dtype.name), Watch(dtype.name)).values
         return Answer({k: v.astype(dtype) if is_float(v) else v for k, v in values.items()})
 
     def obstacle(self, dtype: str) -> str | None:
@@ -112,12 +120,15 @@ _interpreter = functools.cache(Interpreter)
 
 
 @functools.lru_cache(maxsize=64)
-def _load(source: Source, python: str | None, lent: tuple[str, ...]) -> load.Runner:
+def _load(source: Source, python: str | None, lent: tuple[str, ...]) -> Runner:
     if source.given is not None and not python:
         return load.wrap(source.framework, source.given)
     loader = _interpreter(python, lent).load if python else load.load
     try:
-        return loader(source.framework, str(source.path), source.function)
+        if not python:
+            importlib.import_module(source.framework)
+        with limits.enforced(f"loading {source.path}", limits.LOADING, timed=not python):
+            return loader(source.framework, str(source.path), source.function)
     except CannotJudge:
         raise
     except (Exception, SystemExit) as error:

@@ -97,7 +97,7 @@ def within(
     spread, chance = uniform(rng, low, high, size), rng.random_sample(size)
 
     def near(centre: Any, least: int, most: int) -> np.ndarray:
-        return centre + (spread - centre) * 2.0 ** -rng.randint(least, most)
+        return centre + np.ldexp(spread - centre, -rng.randint(least, most))
 
     def like(axes: slice) -> np.ndarray:
         """An earlier array that has these axes, or else this one."""

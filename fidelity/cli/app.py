@@ -37,6 +37,7 @@ def check(
     ledger: o.Ledger = None,
     scale: o.Scale = None,
     python: o.Python = None,
+    skip: o.Skip = None,
     seed: o.Seed = 0,
     cases: o.Cases = None,
     jobs: o.Jobs = None,
@@ -58,6 +59,7 @@ def record(
     ledger: o.Ledger = None,
     scale: o.Scale = None,
     python: o.Python = None,
+    skip: o.Skip = None,
     seed: o.Seed = 1,
     cases: o.Cases = None,
     jobs: o.Jobs = None,
@@ -130,6 +132,16 @@ def diff(
 ) -> None:
     """Show what moved between two revisions or saved runs."""
     _run("diff", locals())
+
+
+@app.command()
+def rename(
+    old: Annotated[str, typer.Argument(help="A subject or a suite that has rows.")],
+    new: Annotated[str, typer.Argument(help="What it is called now.")],
+    ledger: o.Ledger = None,
+) -> None:
+    """Carry a subject's or a suite's rows to its new name."""
+    print(printable(f"wrote {fidelity.rename(old, new, ledger=ledger)}"))
 
 
 @app.command()

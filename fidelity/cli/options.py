@@ -21,6 +21,10 @@ Ledger = Annotated[
     Path | None,
     _option("--ledger", "DIR", "By default the project's ledger/, else the one in the package."),
 ]
+Skip = Annotated[
+    list[str] | None,
+    _option("--skip", "NAME", "Go without this suite, recorded subject or dtype. Repeatable."),
+]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Decides the fresh cases.")]
 Cases = Annotated[int | None, _option("--cases", "N", "Fresh cases for each suite.", min=0)]
 Jobs = Annotated[

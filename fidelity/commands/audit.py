@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fidelity import atomic, suites
+from fidelity import atomic, project, suites
 from fidelity.cases import files
 from fidelity.cases.case import Case
 from fidelity.cases.domain import Domain
@@ -57,6 +57,7 @@ def audit(
     file = _locate(claim, ledger) if claim or not quick else None
     content = read_toml(file) if file else {}
     chosen = suites.find(suite or _named_in_file(content, "suite") or suites.DEFAULT)
+    chosen = chosen.audited(chosen) if chosen.audited else chosen
     quantities = list(chosen.oracles[chosen.inputs.modes[0]].quantities.values())
     if quick:
         content["tolerance"] = dict.fromkeys(content.get("tolerance") or quantities, quick)
@@ -102,7 +103,7 @@ def audit(
 def _locate(claim: PathLike | None, ledger: PathLike | None) -> Path:
     if claim and Path(claim).exists():
         return Path(claim)
-    homes = [Path(ledger)] if ledger else [store.project_root() / "ledger", store.shipped()]
+    homes = [Path(ledger)] if ledger else [project.find().home, store.shipped()]
     files = [home / "claims" / f"{claim or 'published'}.toml" for home in homes]
     return next((file for file in files if file.exists()), Path(claim or files[0]))
 

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fidelity import atomic, suites
+from fidelity import atomic
 from fidelity.cases import files
 from fidelity.cases.case import Case
-from fidelity.commands.gate import Gate, PathLike, Selection, selected_gates
+from fidelity.commands.choice import BY_NAME, gates_to_check, must_run
+from fidelity.commands.gate import Gate, PathLike, Selection
 from fidelity.errors import CannotJudge
-from fidelity.ledger import policy, store
-from fidelity.ledger.run import Failure, Run, SuiteRun
+from fidelity.ledger import policy
+from fidelity.ledger.run import Failure, Run, Skip, SuiteRun
 from fidelity.ledger.schema import BUILT_IN, witness_name
 from fidelity.search import failures as explain
 from fidelity.search import results
@@ -31,6 +32,7 @@ def check(
     ledger: PathLike | None = None,
     scale: str | None = None,
     python: PathLike | None = None,
+    skip: Sequence[str] | None = None,
     seed: int = 0,
     cases: int | None = None,
     jobs: int | None = None,
@@ -43,37 +45,9 @@ def check(
     The smallest failing cases are saved in the folder `failures`. Raises `CannotJudge` where the
     command line would exit with 2.
     """
-    gates, notes = gates_to_check(Selection(suite, subject, ledger, scale, python))
+    gates, skipped = gates_to_check(Selection(suite, subject, ledger, scale, python, skip or ()))
     runs = check_gates(gates, seed, cases, connect(jobs, scheduler), Path(failures), progress)
-    return Run(command="check", suites=runs, notes=notes)
-
-
-def gates_to_check(selection: Selection) -> tuple[list[Gate], list[str]]:
-    """The gates that a check runs, and notes on what it leaves out."""
-    book = store.for_reading(selection.ledger_path)
-    gates, notes = selected_gates(selection, book)
-    if selection.suite is None and selection.subject is None:
-        idle = [gate for gate in gates if gate.suite.name in suites.BUILT_IN and not gate.section]
-        notes += [f"not run: {gate.suite.name} has no rows in {book.path}" for gate in idle]
-        gates = [gate for gate in gates if gate not in idle]
-        known = {*suites.BUILT_IN, *(gate.suite.name for gate in gates)}
-        if lost := [section.suite for section in book.head.sections if section.suite not in known]:
-            raise CannotJudge(
-                f"{book.path} has rows for the suite {lost[0]}, which this project does not "
-                "have; list its file under [tool.fidelity], or choose a suite with --suite"
-            )
-    others = [
-        section.owner
-        for section in book.head.sections
-        if section.owner != BUILT_IN and all(gate.section is not section for gate in gates)
-    ]
-    if not gates:
-        raise CannotJudge(
-            f"{book.path} has rows only for {', '.join(others) or 'other suites'}; "
-            "name what to judge with --subject or --suite"
-        )
-    notes += [f"not run: {owner}, which has rows; name its file with --subject" for owner in others]
-    return gates, notes
+    return Run(command="check", suites=runs, skipped=skipped)
 
 
 def check_gates(
@@ -94,7 +68,9 @@ def check_gates(
         runs = [run_gate(gate, pool, seed, cases, folder, progress)[0] for gate in gates]
     for gate, run in zip(gates, runs, strict=True):
         # A run of fewer subjects may cover only part of the corpus.
-        whole = gate.section and len(gate.section.rows) == len(run.results) > 0
+        whole = (
+            gate.section and not gate.outdated and len(gate.section.rows) == len(run.results) > 0
+        )
         changed = whole and gate.section and gate.section.search.corpus != run.search.corpus
         if changed and run.verdict != "broken":
             raise CannotJudge(
@@ -119,7 +95,7 @@ def run_gate(
     started = time.monotonic()
     suite = gate.at_ceilings if ceilings else gate.suite
     progress(suite.name, 0, 1)
-    obstacles = workers.call(_obstacles, suite)
+    obstacles = _left_out(gate, workers)
     if obstacles:
         suite = replace(suite, inputs=copy.copy(suite.inputs))
         suite.inputs.targets = [t for t in suite.inputs.targets if t.dtype not in obstacles]
@@ -151,10 +127,7 @@ def run_gate(
             "failures": [
                 _saved(gate, each.model_copy(update=advice), case, folder) for each, case in found
             ],
-            "notes": [
-                *run.notes,
-                *(f"not run: {dtype}: {why}" for dtype, why in obstacles.items()),
-            ],
+            "skipped": [Skip(name=dtype, reason=why) for dtype, why in obstacles.items()],
             "departures": examples,
         }
     )
@@ -164,13 +137,21 @@ def run_gate(
     return gate.against_ledger(run).model_copy(update={"changed_departures": changed}), tally
 
 
-def _obstacles(suite: Suite) -> dict[str, str]:
-    """The dtypes that this machine cannot run whatever the code, and why not."""
-    dtypes = {target.dtype for target in suite.inputs.targets}
-    obstacles = {d: why for d in dtypes for s in suite.subjects if (why := s.obstacle(d))}
-    if obstacles.keys() == dtypes:
-        raise CannotJudge(next(iter(obstacles.values())))
-    return obstacles
+def _left_out(gate: Gate, workers: Workers) -> dict[str, str]:
+    """The dtypes that the user skipped, or that this machine cannot run whatever the code."""
+    dtypes = sorted({target.dtype for target in gate.suite.inputs.targets})
+    found = {dtype: BY_NAME for dtype in dtypes if gate.selection.skips(dtype)}
+    for dtype, why in workers.call(_obstacles, gate.suite, dtypes).items():
+        recorded = not gate.ledger.borrowed and any(k.target.dtype == dtype for k in gate.rows)
+        if found.setdefault(dtype, why) != BY_NAME and recorded:
+            raise must_run(gate.ledger, dtype, why)
+    if len(found) == len(dtypes):
+        raise CannotJudge(f"{gate.suite.name} cannot be judged in {dtypes[0]}: {found[dtypes[0]]}")
+    return found
+
+
+def _obstacles(suite: Suite, dtypes: list[str]) -> dict[str, str]:
+    return {d: why for d in dtypes for s in suite.subjects if (why := s.obstacle(d))}
 
 
 def _other_scale(

@@ -52,6 +52,8 @@ def compare(
     if contents.labels.get("subject", gate.owner) != gate.owner and subject is None:
         raise CannotJudge(f"{file} failed on {contents.labels['subject']}; name it with --subject")
     replay = "suite" in contents.labels
+    if replay:
+        gate.require_history()
     chosen = gate.suite if replay else gate.at_ceilings
     case, notes = chosen.read(contents, dtype)
     modes = dict.fromkeys(key.mode for key in chosen.rows() if key.target == case.layout.target)

@@ -3,21 +3,22 @@
 import copy
 import functools
 import os
+import re
 import shlex
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fidelity import environment, suites
+from fidelity import environment, project, suites
 from fidelity.backends.subject import Source
 from fidelity.cases.case import Case
 from fidelity.cases.files import CaseFile
 from fidelity.errors import CannotJudge
-from fidelity.ledger import store
 from fidelity.ledger.run import SuiteRun
-from fidelity.ledger.schema import BUILT_IN, Section
+from fidelity.ledger.schema import BUILT_IN, Rename, Section
 from fidelity.ledger.store import Ledger
-from fidelity.suite import Suite
-from fidelity.suites import project
+from fidelity.suite import ORACLE, Key, Suite
+from fidelity.suites import own
 
 PathLike = str | os.PathLike[str]
 
@@ -31,6 +32,11 @@ class Selection:
     ledger: PathLike | None = None
     scale: str | None = None
     python: PathLike | None = None
+    skip: Sequence[str] = ()
+    """Suites, recorded subjects and dtypes to leave out."""
+
+    def skips(self, name: str) -> bool:
+        return name.lower() in map(str.lower, self.skip)
 
     @property
     def ledger_path(self) -> Path | None:
@@ -87,13 +93,63 @@ class Gate:
 
         Format 1 had no measured scale, so such rows set no limits, although their cases still run.
         """
-        section = ledger.head.section(self.whole.name, self.owner) if ledger.revisions else None
+        section = ledger.section(self.whole.name, self.owner)
+        section = section and section.after(self.renames(ledger))
         if section is None or all(row.scale for row in section.rows):
             return section
         if any(oracle.scale == "measured" for oracle in self.whole.oracles.values()):
             return section.model_copy(update={"rows": []})
         rows = [*filter(None, map(self.whole.upgrade or copy.copy, section.rows))]
         return section.model_copy(update={"rows": rows})
+
+    def renames(self, ledger: Ledger) -> list[Rename]:
+        """The suite's functions that have new names. Each is known by its place in the rows."""
+        section = ledger.section(self.whole.name, self.owner)
+        if section is None or self.whole.name in suites.BUILT_IN:
+            return []
+        was = _sides(row.key for row in section.rows)
+        now = _sides((self.whole if self.owner == BUILT_IN else self.at_ceilings).rows())
+        return [
+            Rename(suite=section.suite, subject=old, to=new)
+            for old, new in (zip(was, now, strict=True) if len(was) == len(now) else ())
+            if old not in now and new not in was and ORACLE not in (old, new)
+        ]
+
+    @property
+    def outdated(self) -> bool:
+        """Whether it was recorded in format 1, and some rows are new or on a new scale since."""
+        if self.section is None or not self.section.rows:
+            return self.section is not None
+        older = self.whole.upgrade and not all(row.scale for row in self.section.rows)
+        return bool(older and set(self.suite.rows()) - self.rows.keys())
+
+    def orphan(self) -> str | None:
+        """If it has no rows: a subject or suite that has some, and is gone from the project."""
+        if self.section or not self.ledger.revisions or self.ledger.borrowed:
+            return None
+        sections, files = self.ledger.head.sections, [*project.find().sources()]
+        files += self.suite.subjects[0].source.path.parent.glob("*.py")
+        if self.owner != BUILT_IN:
+            owners = [s.owner for s in sections if s.suite == self.suite.name]
+            gone = [name for name in owners if name != BUILT_IN and not _defined(name, files)]
+        elif self.suite.name not in suites.BUILT_IN:
+            names = {s.suite for s in sections} - {*suites.BUILT_IN, *own.declared()}
+            gone = [name for name in sorted(names) if not _declared(name, files)]
+        else:
+            gone = []
+        return next((name for name in gone if not self.selection.skips(name)), None)
+
+    def require_history(self) -> None:
+        """A new name must not be a way round the limits that the old one had."""
+        if old := self.orphan():
+            new = self.suite.name if self.owner == BUILT_IN else str(self.selection.subject)
+            where = ["--ledger", str(self.selection.ledger)] * bool(self.selection.ledger)
+            carry = shlex.join(["fidelity", "rename", old, new, *where])
+            skip = shlex.join(["--skip", old])
+            raise CannotJudge(
+                f"{self.ledger.path} has rows for {old}, which is gone, and none for {new}. If it "
+                f"was renamed, carry the rows over with `{carry}`; if not, add `{skip}`"
+            )
 
     @property
     def recorded(self) -> bool:
@@ -102,7 +158,7 @@ class Gate:
     @functools.cached_property
     def stored(self) -> dict[str, Case | None]:
         """The witnesses and regression cases by name, as `saved_case` gives them."""
-        section = self.section and self.ledger.head.section(self.whole.name, self.owner)
+        section = self.ledger.section(self.whole.name, self.owner)
         files = {
             name: self.ledger.witness_file(name) for name in (section.witnesses if section else ())
         }
@@ -122,30 +178,47 @@ class Gate:
         """`run`, with what it was held to."""
         if self.section is None:
             return run
-        if not self.section.rows:
+        if self.outdated:
             note = (
-                "its rows were recorded on the older scale of one figure for each array, so the "
-                "ceilings were used; run `fidelity record` to record them again"
+                "rows that were recorded on an older scale, or are new since, were judged by the "
+                "ceilings; run `fidelity record` to record them again"
             )
-            return run.model_copy(update={"notes": [*run.notes, note]})
-        changes = environment.differences(self.section.environment, run.environment)
-        return run.model_copy(
-            update={"revision": self.ledger.head.number, "environment_changes": changes}
-        )
+            results = [
+                each.model_copy(update={"verdict": "within"})
+                if each.verdict == "unrecorded"
+                else each
+                for each in run.results
+            ]
+            run = run.model_copy(update={"notes": [*run.notes, note], "results": results})
+        if not self.section.rows:
+            return run
+        held = {
+            "revision": self.ledger.head.number,
+            "borrowed": self.ledger.borrowed,
+            "environment_changes": environment.differences(
+                self.section.environment, run.environment
+            ),
+        }
+        return run.model_copy(update=held)
 
 
-def selected_gates(selection: Selection, ledger: Ledger) -> tuple[list[Gate], list[str]]:
-    """The gate of the suite that was named, or of every suite, and notes on any left out."""
-    if selection.suite or selection.subject:
-        return [Gate(selection, suites.find(selection.suite or suites.DEFAULT), ledger)], []
-    gates, notes = [Gate(selection, suite, ledger) for suite in project.declared()], []
-    names = list(suites.BUILT_IN)
-    if gates:  # a project with suites of its own runs a built-in one only if it has recorded it
-        own = ledger.revisions and ledger.path != store.shipped()
-        names = [name for name in names if own and ledger.head.section(name, BUILT_IN)]
-    for name in names:
-        try:
-            gates.append(Gate(selection, suites.find(name), ledger))
-        except suites.NotInstalled as error:
-            notes.append(f"not run: {error}")
-    return gates, notes
+def _sides(keys: Iterable[Key]) -> list[str]:
+    return list(dict.fromkeys(name for key in keys for name in (key.subject, key.reference)))
+
+
+def _defined(subject: str, files: Iterable[Path]) -> bool:
+    """Whether a file of that subject's name still defines, assigns or imports its function."""
+    file, _, function = subject.partition(":")[2].rpartition(":")
+    name = re.escape(function)
+    binds = rf"^\s*def {name}\b|^{name}\s*[:=]|^from .* import .*\b{name}\b(?! as)"
+    return any(re.search(binds, _text(each), re.M) for each in files if each.name == file)
+
+
+def _declared(suite: str, files: Iterable[Path]) -> bool:
+    """Whether a file that `--suite` could name still starts a suite with this name."""
+    starts = rf"(Operation|Suite)\(\s*(name\s*=\s*)?['\"]{re.escape(suite)}['\"]"
+    return any(re.search(starts, _text(each)) for each in files)
+
+
+def _text(file: Path) -> str:
+    return file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""

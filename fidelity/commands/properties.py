@@ -43,7 +43,9 @@ class Property:
     ) -> None:
         selection = Selection(subject=subject, ledger=ledger)
         whole = suites.find(suite) if isinstance(suite, str) else suite
-        self._suite = Gate(selection, whole, store.for_reading(selection.ledger_path)).suite
+        gate = Gate(selection, whole, store.for_reading(selection.ledger_path))
+        gate.require_history()
+        self._suite = gate.suite
 
     def cases(self, mode: str, dtype: str, count: int = 8) -> st.SearchStrategy[list[Case]]:
         """`count` cases of one drawn shape."""

@@ -1,12 +1,16 @@
 """`fidelity record`: search deeply, and append what was found to the ledger."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from fidelity import project
 from fidelity.cases import files
 from fidelity.cases.case import Case
 from fidelity.cases.files import CaseFile
 from fidelity.commands.check import run_gate
-from fidelity.commands.gate import Gate, PathLike, Selection, selected_gates
+from fidelity.commands.choice import selected_gates
+from fidelity.commands.gate import Gate, PathLike, Selection
 from fidelity.errors import CannotJudge
 from fidelity.ledger import append, policy, store
 from fidelity.ledger.run import Run, SuiteRun
@@ -25,6 +29,7 @@ def record(
     ledger: PathLike | None = None,
     scale: str | None = None,
     python: PathLike | None = None,
+    skip: Sequence[str] | None = None,
     reason: str | None = None,
     seed: int = 1,
     cases: int | None = None,
@@ -38,14 +43,14 @@ def record(
     Cases that `check` saved in the folder `failures` become regression cases. Loosening a limit
     without a `reason` raises `CannotJudge`.
     """
-    selection = Selection(suite, subject, ledger, scale, python)
+    selection = Selection(suite, subject, ledger, scale, python, skip or ())
     if python and ":" not in (subject or ""):
         raise CannotJudge("built-in subjects are recorded in this interpreter; drop --python")
     book = store.for_writing(selection.ledger_path)
     chosen, skipped = selected_gates(selection, book)
     # Built-in subjects share rows, so they are recorded together.
     gates = [
-        Gate(Selection(suite, None, ledger), gate.whole, book) if gate.owner == BUILT_IN else gate
+        Gate(replace(selection, subject=None), gate.whole, book) if gate.owner == BUILT_IN else gate
         for gate in chosen
     ]
     searches = []
@@ -59,16 +64,17 @@ def record(
             if not found[1].failures:
                 trim_witnesses(gate.at_ceilings, workers, found[1])
             searches.append((gate, *found, failed))
-    run = Run(command="record", suites=[search[1] for search in searches])
+    run = Run(command="record", suites=[search[1] for search in searches], skipped=skipped)
     if not run.passed:
         return run.model_copy(update={"notes": ["nothing recorded: a score is over its ceiling"]})
 
     with append.locked(book.path) as latest:
         witnesses: dict[str, bytes] = {}
-        changed, loosened, runs = [], [], []
+        changed, loosened, runs, renames = [], [], [], []
         for gate, searched, tally, failed in searches:
             old = gate.section_in(latest)
             new = _section(gate, searched, tally, failed, old, witnesses)
+            renames += gate.renames(latest)
             loosened += policy.loosenings(old, new)
             changed += [] if policy.says_the_same(old, new) else [new]
             rows = [
@@ -82,14 +88,25 @@ def record(
             raise CannotJudge(
                 f"nothing recorded: loosening needs --reason. {'; '.join(loosened[:3])}{more}"
             )
-        if not changed:
+        if not changed and not renames:
             append.refresh(latest)
             note = f"nothing changed since revision {latest.head.number}, so nothing was recorded"
-            return Run(command="record", suites=runs, notes=[*skipped, note])
+            return run.model_copy(update={"suites": runs, "notes": [*_declared(book.path), note]})
         default = "Measured again; no limit was loosened" if latest.revisions else "First record"
-        number = append.append(latest, changed, witnesses, reason or default).number
-    notes = [f"loosened {line}" for line in loosened] + [f"wrote {book.revision_file(number)}"]
-    return Run(command="record", suites=runs, notes=skipped + notes, recorded=number)
+        number = append.append(latest, changed, witnesses, reason or default, renames).number
+    notes = [f"loosened {line}" for line in loosened]
+    notes += [*_declared(book.path), f"wrote {book.revision_file(number)}"]
+    return run.model_copy(update={"suites": runs, "notes": notes, "recorded": number})
+
+
+def _declared(ledger: Path) -> list[str]:
+    """Have the project say that it has this ledger, so that the ledger's loss is noticed."""
+    here = project.find()
+    name = here.name_of(ledger)
+    if here.ledger or name.startswith("..") or (name != "ledger" and project.is_ledger(here.home)):
+        return []
+    here.declare(ledger=name)
+    return [f"named the ledger in {here.root / project.CONFIG}; commit both"]
 
 
 def _once_failed(gate: Gate, folder: Path) -> list[Case]:

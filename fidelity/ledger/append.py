@@ -4,7 +4,7 @@ import datetime
 import json
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from fidelity import atomic
 from fidelity.errors import CannotJudge
 from fidelity.ledger import readme
-from fidelity.ledger.schema import FORMAT, Revision, Section, content_hash
+from fidelity.ledger.schema import FORMAT, Rename, Revision, Section, content_hash
 from fidelity.ledger.store import Ledger
 
 
@@ -36,7 +36,11 @@ def locked(path: Path) -> Iterator[Ledger]:
 
 
 def append(
-    ledger: Ledger, changed: list[Section], witnesses: Mapping[str, bytes], reason: str
+    ledger: Ledger,
+    changed: list[Section],
+    witnesses: Mapping[str, bytes],
+    reason: str,
+    renames: Sequence[Rename] = (),
 ) -> Revision:
     """Add a revision in which `changed` replace their predecessors. Call it under `locked`."""
     draft = Revision(
@@ -48,6 +52,7 @@ def append(
         commit=_commit(ledger.path),
         reason=reason.encode(errors="replace").decode(),
         sections=changed,
+        renames=list(renames),
     )
     content = json.loads(draft.model_dump_json())
     content["hash"] = content_hash(content)

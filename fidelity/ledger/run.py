@@ -42,6 +42,13 @@ class Failure(Model):
     replay: str | None = None
 
 
+class Skip(Model):
+    """A suite, subject or dtype that was not judged."""
+
+    name: str
+    reason: str
+
+
 class SuiteRun(Model):
     """One suite's part of a run."""
 
@@ -49,6 +56,8 @@ class SuiteRun(Model):
     owner: str
     revision: int | None
     """The revision that set the tolerances. Without one, they are the ceilings."""
+    borrowed: bool = False
+    """Whether that revision is of the package's ledger, since the project has none."""
     search: Search
     seconds: float
     environment: dict[str, str]
@@ -56,6 +65,7 @@ class SuiteRun(Model):
     results: list[Result]
     failures: list[Failure]
     notes: list[str] = []
+    skipped: list[Skip] = []
     departures: list[Example] = []
     changed_departures: list[str] = []
     """One sentence for each that is not as recorded."""
@@ -74,10 +84,20 @@ class Run(Model):
     command: str
     suites: list[SuiteRun] = []
     notes: list[str] = []
+    skipped: list[Skip] = []
     recorded: int | None = None
     """The revision that `record` wrote."""
     error: str | None = None
     """Why nothing could be judged."""
+
+    @property
+    def skips(self) -> list[Skip]:
+        """All that was left out, within suites too."""
+        return self.skipped + [
+            Skip(name=f"{suite.suite} in {skip.name}", reason=skip.reason)
+            for suite in self.suites
+            for skip in suite.skipped
+        ]
 
     @computed_field  # type: ignore[prop-decorator]
     @property

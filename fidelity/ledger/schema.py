@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any, Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -110,6 +111,14 @@ class Example(Model):
         return self.kinds.get(subject, self.kind)
 
 
+class Rename(Model):
+    """A new name for a suite, or for one subject in it."""
+
+    suite: str
+    subject: str | None
+    to: str
+
+
 class Section(Model):
     """The rows that were recorded together: one suite's built-in subjects, or one other subject."""
 
@@ -129,6 +138,27 @@ class Section(Model):
         worst = [row.worst.witness for row in self.rows if row.worst and row.worst.witness]
         return list(dict.fromkeys(self.regressions + worst))
 
+    def after(self, renames: Sequence[Rename]) -> "Section":
+        names = {each.subject: each.to for each in renames if each.suite == self.suite}
+        if not names:
+            return self
+
+        def moved(part: Any, *fields: str) -> Any:
+            changes = {field: names.get(name := getattr(part, field), name) for field in fields}
+            if hasattr(part, "values"):
+                changes["values"] = {names.get(k, k): v for k, v in part.values.items()}
+            if getattr(part, "worst", None):
+                changes["worst"] = moved(part.worst)
+            return part.model_copy(update=changes)
+
+        return moved(self, "owner").model_copy(
+            update={
+                "suite": names.get(None, self.suite),
+                "rows": [moved(row, "subject", "reference") for row in self.rows],
+                "departures": [moved(example) for example in self.departures],
+            }
+        )
+
 
 class Revision(Model):
     """One immutable step of a ledger. Its file holds the sections that changed."""
@@ -143,6 +173,8 @@ class Revision(Model):
     commit: str | None
     reason: str
     sections: list[Section]
+    renames: list[Rename] = []
+    """They apply to all that earlier revisions hold."""
 
     def section(self, suite: str, owner: str) -> Section | None:
         return next((s for s in self.sections if (s.suite, s.owner) == (suite, owner)), None)

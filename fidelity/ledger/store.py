@@ -4,14 +4,15 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from fidelity import project
 from fidelity.errors import CannotJudge
-from fidelity.ledger.schema import FORMAT, Revision, content_hash, witness_name
+from fidelity.ledger.schema import FORMAT, Revision, Section, content_hash, witness_name
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -28,10 +29,19 @@ class Ledger:
 
     path: Path
     revisions: list[Revision]
-    """Each with all the sections that were in force, including those that it inherited."""
+    """Each with all the sections that were in force, under the names that they have now."""
+    borrowed: bool = False
+    """Whether it is the package's copy, standing in for a project that has none."""
 
     def extend(self, revision: Revision) -> None:
         """Add a revision as its file has it."""
+        if revision.renames:
+            self.revisions[:] = [
+                each.model_copy(
+                    update={"sections": [s.after(revision.renames) for s in each.sections]}
+                )
+                for each in self.revisions
+            ]
         inherited = self.head.sections if self.revisions else []
         changed = [each for each in revision.sections if each not in inherited]
         sections = {(each.suite, each.owner): each for each in [*inherited, *changed]}
@@ -42,6 +52,9 @@ class Ledger:
         if not self.revisions:
             raise CannotJudge(f"{self.path} holds no revision; start one with `fidelity record`")
         return self.revisions[-1]
+
+    def section(self, suite: str, owner: str) -> Section | None:
+        return self.head.section(suite, owner) if self.revisions else None
 
     def revision_file(self, number: int) -> Path:
         return self.path / "revisions" / f"{number:04}.json"
@@ -180,21 +193,6 @@ def naming(file: Path, *table: str) -> Iterator[None]:
         raise CannotJudge(": ".join(filter(None, parts))) from None
 
 
-def project_root() -> Path:
-    """The nearest folder, from here up, that has a ledger, a pyproject.toml or a repository."""
-    here = Path.cwd()
-    for depth, folder in enumerate([here, *here.parents]):
-        if _is_ledger(folder / "ledger") or any(
-            (folder / mark).exists() for mark in ("pyproject.toml", ".git")
-        ):
-            return Path(*[".."] * depth)
-    return Path()
-
-
-def _is_ledger(path: Path) -> bool:
-    return any((path / part).exists() for part in ("HEAD", "revisions", "cases"))
-
-
 def shipped() -> Path:
     """The ledger that came with the package: the checkout's own, or the wheel's copy of it."""
     package = Path(__file__).parents[1]
@@ -205,8 +203,9 @@ def shipped() -> Path:
 def for_reading(path: Path | None) -> Ledger:
     """The ledger at `path`, else the project's own, else the shipped one."""
     if path is None:
-        own = project_root() / "ledger"
-        path = own if _is_ledger(own) else shipped()
+        path = _own()
+        if not project.is_ledger(path):
+            return replace(Ledger.open(shipped()), borrowed=True)
     ledger = Ledger.open(path)
     if not ledger.revisions:
         raise CannotJudge(f"there is no ledger at {path}; start one with `fidelity record`")
@@ -215,9 +214,20 @@ def for_reading(path: Path | None) -> Ledger:
 
 def for_writing(path: Path | None) -> Ledger:
     """The ledger at `path`, else the project's own, which may not exist yet."""
-    path = path or project_root() / "ledger"
+    if path is None or path.resolve() == project.find().home.resolve():
+        path = _own()
     if path.exists() and not path.is_dir():
         raise CannotJudge(f"{path} is a file, and a ledger is a folder")
-    if not _is_ledger(path) and (path / "README.md").exists():
+    if not project.is_ledger(path) and (path / "README.md").exists():
         raise CannotJudge(f"{path} is not a ledger, and recording would overwrite its README.md")
     return Ledger.open(path)
+
+
+def _own() -> Path:
+    here = project.find()
+    if here.ledger and not project.is_ledger(here.ledger):
+        raise CannotJudge(
+            f"{here.root / project.CONFIG} says that this project has recorded, and there is no "
+            f"ledger at {here.ledger}; {_RESTORE}, or to start again delete its line `ledger =`"
+        )
+    return here.home

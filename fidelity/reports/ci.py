@@ -23,7 +23,8 @@ def summary(run: Run | Audit) -> str:
     else:
         lines = [f"## fidelity {run.command} {markdown(sentences.headline(run))}"]
         lines += [line for suite in run.suites for line in _suite(suite)]
-        lines += [line for note in run.notes for line in ("", markdown(note))]
+        notes = [*sentences.skips(run), *run.notes]
+        lines += [line for note in notes for line in ("", markdown(note))]
     return "\n".join(lines) + "\n"
 
 
@@ -81,15 +82,20 @@ def _text(run: SuiteRun, result: Result, in_full: Callable[[str, str], bool]) ->
 
 
 def junit(run: Run | Audit) -> str:
-    """One test for each row. A run that could not judge is one test in error."""
+    """One test for each row or skip. A run that could not judge is one test in error."""
     root = ElementTree.Element("testsuites", name=f"fidelity {run.command}")
 
     def add(name: str, texts: dict[str, str | None], seconds: float, tag: str) -> None:
         bad = str(sum(text is not None for text in texts.values()))
-        totals = {"tests": str(len(texts)), "failures": "0", "errors": "0", f"{tag}s": bad}
+        totals = {"tests": str(len(texts)), "failures": "0", "errors": "0", "skipped": "0"}
+        totals[tag if tag == "skipped" else f"{tag}s"] = bad
         suite = ElementTree.SubElement(
             root, "testsuite", totals, name=printable(name), time=str(seconds)
         )
+        if basis := isinstance(run, Run) and tag == "failure" and sentences.basis(run):
+            properties = ElementTree.SubElement(suite, "properties")
+            value = printable("; ".join(basis))
+            ElementTree.SubElement(properties, "property", name="ledger", value=value)
         for test, text in texts.items():
             case = ElementTree.SubElement(
                 suite, "testcase", classname=printable(name), name=printable(test)
@@ -108,5 +114,7 @@ def junit(run: Run | Audit) -> str:
     else:
         for each in run.suites:
             add(each.suite, outcomes(each), each.seconds, "failure")
+        for skip in run.skips:
+            add(skip.name, {skip.name: printable(skip.reason)}, 0, "skipped")
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode") + "\n"

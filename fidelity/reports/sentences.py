@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fidelity.ledger.policy import FAILING
 from fidelity.ledger.run import Failure, Result, Run, SuiteRun
-from fidelity.ledger.schema import Row
+from fidelity.ledger.schema import BUILT_IN, Row
 from fidelity.ledger.selftest import SelfTest
 from fidelity.suite import ORACLE
 from fidelity.text import count, figure, told_apart
@@ -15,6 +15,25 @@ def headline(run: Run) -> str:
     """The verdict in one sentence."""
     if run.error:
         return f"could not judge: {run.error}"
+    skipped = [f"skipped {', '.join(skip.name for skip in run.skips)}"] * bool(run.skips)
+    return "; ".join([_verdict(run), *skipped, *basis(run)])
+
+
+def basis(run: Run) -> list[str]:
+    """What a verdict rests on, where that is not the project's own ledger."""
+    if run.command == "record":
+        return []
+    bare = [s.suite if s.owner == BUILT_IN else s.owner for s in run.suites if not s.revision]
+    clauses = [f"no ledger rows were used for {', '.join(bare)}, only the ceilings"] * bool(bare)
+    borrowed = any(suite.borrowed for suite in run.suites)
+    return clauses + ["this project has no ledger, so the package's copy was used"] * borrowed
+
+
+def skips(run: Run) -> list[str]:
+    return [f"not run: {skip.name} ({skip.reason})" for skip in run.skips]
+
+
+def _verdict(run: Run) -> str:
     results = [result for suite in run.suites for result in suite.results]
     if run.passed:
         return f"holds: all {count(len(results), 'row')} are within their limits"

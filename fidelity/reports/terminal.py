@@ -78,7 +78,7 @@ def _show_run(run: Run) -> None:
             say(line)
         _show_failures(suite)
         say()
-    for note in run.notes:
+    for note in [*sentences.skips(run), *run.notes]:
         say(note)
     say(sentences.headline(run), "bold green" if run.passed else "bold red")
 

@@ -156,6 +156,8 @@ class _Scale:
                 return
             try:
                 answer = reference.run(self.subject)
+            except CannotJudge:
+                raise
             except Exception:
                 return
         assert isinstance(answer, Answer)
@@ -252,6 +254,8 @@ class _Scale:
         )
         try:
             at_tie, *ours = (reference.run(self.subject, call).values for call in (None, *near))
+        except CannotJudge:
+            raise
         except Exception:  # it cannot be lifted, so only the reference's own jumps are known
             ours = []
         noise = reference.lifted

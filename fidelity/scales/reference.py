@@ -57,7 +57,8 @@ class Reference:
             cls._kept[case] = cls(suite, case)
         return cls._kept[case]
 
-    def __init__(self, suite: Suite, case: Case) -> None:
+    def __init__(self, suite: Suite, case: Case, capped: bool = True) -> None:
+        """Estimates need not be `capped` in a program that carries no error far."""
         self.side, self.mode = suite.reference, case.layout.mode
         self.dtype = case.layout.target.dtype
         self.oracle, self.unit = suite.oracles[self.mode], UNIT[self.dtype]
@@ -75,7 +76,8 @@ class Reference:
             self.walk = self.run(self.side, unit=self.unit)
             if self._restore_ties():
                 self.walk = self.run(self.side, unit=self.unit)
-            self.walk = self._capped(self.side, self.walk, unit=self.unit)
+            if capped:
+                self.walk = self._capped(self.side, self.walk, unit=self.unit)
         except CannotJudge:
             raise
         except (Exception, SystemExit) as error:
@@ -133,6 +135,8 @@ class Reference:
                 p: gap(moved[p].astype(float), values[p].astype(float)) / size
                 for p in self.oracle.quantities
             }
+        except CannotJudge:
+            raise
         except Exception:  # as when noise takes a matrix out of a factorisation's domain
             return {}
 
@@ -231,6 +235,8 @@ class Reference:
                 lost = {
                     p: m & (errors[p] > 16 * gap(moved[p], self.exact[p])) for p, m in lost.items()
                 }
+            except CannotJudge:
+                raise
             except Exception:
                 return {}
         return {

@@ -102,4 +102,6 @@ def _planted(suite: Suite, defect: Defect, size: float) -> Suite:
         lifted=suite.subjects[0].lifted,
         defect=defect._replace(size=size or defect.size),
     )
-    return replace(suite, subjects=(subject,))
+    # A defect is planted in float64, where a side's own rule for its dtype does not describe it.
+    departures = [replace(each, rule=None) for each in suite.departures]
+    return replace(suite, subjects=(subject,), departures=departures)

@@ -11,6 +11,7 @@ from fidelity.search.plan import Task, plan, run_task
 from fidelity.search.tally import Tally
 from fidelity.search.workers import Workers
 from fidelity.suite import Suite
+from fidelity.text import count
 
 Progress = Callable[[str, int, int], None]
 """Told what is going on, how much of it is done, and how much there is."""
@@ -43,10 +44,20 @@ def _require_alike(facts: dict[str, str], other: dict[str, str]) -> None:
         )
 
 
-def _run_task(suite: Suite, task: Task, facts: dict[str, str] | None) -> Tally:
+def _run_task(
+    suite: Suite, task: Task, facts: dict[str, str] | None, journalled: bool
+) -> tuple[Tally, journal.Stamps]:
     if facts:  # a worker may have joined since the search began
         _require_alike(facts, _load(suite))
-    return run_task(suite, task)
+    return run_task(suite, task), journal.newly_loaded() if journalled else {}
+
+
+def _behaviour(suite: Suite) -> tuple[list[object], list[bytes]]:
+    """The subjects' files, and their bits on one layout, which show a change in their data."""
+    tally = run_task(suite, plan(suite, [], 0, 0)[-1])
+    files = [subject.source.path for subject in (*suite.subjects, suite.reference)]
+    bits: list[object] = [(row.digests, row.log_errors) for row in tally.rows.values()]
+    return bits, [file.read_bytes() for file in files if file.is_file()]
 
 
 def search(
@@ -65,17 +76,22 @@ def search(
     tasks = workers.call(plan, suite, stored, cases, seed)
     log, (skipped, tally) = None, (0, Tally())
     if facts and cases >= journal.LONG and not any(s.python for s in suite.subjects):
-        sources = [subject.source.path for subject in (*suite.subjects, suite.reference)]
         limits = {key: suite.limit(key) for key in suite.rows()}
         held = [files.encode(case) for case in stored]
-        code = workers.call(journal.code_digest, sources)
+        code = workers.call(_behaviour, suite)
         log = journal.Journal((suite.name, limits, held, cases, seed, facts, code))
         skipped, tally = log.load()
+    if skipped:
+        tally.notes["resumed"] = (
+            f"resumed an interrupted search, which had judged {count(tally.cases, 'case')} of these"
+        )
     activity = suite.name + " (resumed)" * bool(skipped)
-    calls = ((suite, task, None if workers.alike else facts) for task in tasks[skipped:])
-    for done, part in enumerate(workers.map(_run_task, calls), skipped + 1):
+    compared = None if workers.alike else facts
+    calls = ((suite, task, compared, log is not None) for task in tasks[skipped:])
+    for done, (part, modules) in enumerate(workers.map(_run_task, calls), skipped + 1):
         tally.merge(part)
         if log:
+            log.code = modules | log.code
             log.save(done, tally)
         progress(activity, done, len(tasks))
     if log:

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import os
 import shutil
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -18,6 +19,7 @@ import loky
 import platformdirs
 
 from fidelity import environment
+from fidelity.backends import limits
 from fidelity.backends.serve import follow_parent
 from fidelity.errors import CannotJudge
 
@@ -33,18 +35,27 @@ class Workers:
     alike = True
     """Whether every worker is sure to have the same environment."""
 
-    def __init__(self, jobs: int | None = None) -> None:
+    def __init__(self, jobs: int | None = None, idle: float | None = None) -> None:
+        """A worker ends after `idle` seconds without a task."""
+        limits.seconds()
         if jobs is not None and jobs < 1:
             raise CannotJudge(f"jobs must be at least 1, not {jobs}")
         # Every worker holds both frameworks, so a large machine is not filled by default.
-        self.jobs = jobs or min(loky.cpu_count(), 4)
+        self.jobs, self.idle = jobs or min(loky.cpu_count(), 4), idle
 
     def __enter__(self) -> Self:
         self._stack = ExitStack()
         self._stack.enter_context(warnings.catch_warnings())
         # loky replaces a worker whose memory has grown, between tasks, which is what we want.
         warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while some jobs")
-        self._pool = loky.ProcessPoolExecutor(self.jobs, initializer=_settle, env=variables())
+        self._notices = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
+        self._pool = loky.ProcessPoolExecutor(
+            self.jobs,
+            timeout=self.idle,
+            initializer=_settle,
+            initargs=(self._notices,),
+            env=variables(),
+        )
         self._stack.callback(self._pool.shutdown, wait=True, kill_workers=True)
         return self
 
@@ -69,11 +80,16 @@ class Workers:
             while pending:
                 yield pending.pop(0).result()
         except self.lost as error:
-            codes = [line for line in str(error).splitlines() if "exit codes" in line]
-            raise CannotJudge(
-                "a worker died: a subject crashed the interpreter, or memory ran out. "
-                + "".join(codes)
-            ) from None
+            raise CannotJudge(self._cause_of_loss(error)) from None
+        except Exception as error:
+            limits.require_memory(error, "a worker")
+            raise
+
+    def _cause_of_loss(self, error: BaseException) -> str:
+        codes = [line for line in str(error).splitlines() if "exit codes" in line]
+        return limits.notice(self._notices) or (
+            f"a worker died: a subject crashed the interpreter, or memory ran out. {''.join(codes)}"
+        )
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return next(self.map(function, [arguments]))
@@ -110,7 +126,8 @@ def variables() -> dict[str, str]:
     }
 
 
-def _settle() -> None:
+def _settle(notices: Path) -> None:
+    limits.exit_when_late(notices)
     follow_parent()
     os.dup2(2, 1)  # what a subject prints must not mix with the report
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

@@ -34,21 +34,21 @@ class NotInstalled(CannotJudge):
 
 def find(name: str) -> Suite:
     """A built-in suite, one of the project's, or the one in a Python file."""
-    from fidelity.suites import project
+    from fidelity.suites import own
 
     if name.lower().endswith(".py"):
-        first, *more = project.in_file(Path(name))
+        first, *more = own.in_file(Path(name))
         if more:
             raise CannotJudge(
                 f"{name} has several suites; list it under [tool.fidelity] and name one"
             )
         return first
     if name.lower() not in BUILT_IN:
-        own = {suite.name.lower(): suite for suite in project.declared()}
-        if name.lower() not in own:
-            known = ", ".join([*own, *BUILT_IN])
+        listed = {key.lower(): suite for key, suite in own.declared().items()}
+        if name.lower() not in listed:
+            known = ", ".join([*listed, *BUILT_IN])
             raise CannotJudge(f"there is no suite {name!r}; give its FILE.py, or one of {known}")
-        return own[name.lower()]
+        return listed[name.lower()]
     require(name := name.lower())
     return pkgutil.resolve_name(f"fidelity.suites.{BUILT_IN[name]}:SUITE")
 

@@ -19,7 +19,18 @@ def reader(
         Path | None,
         Option(metavar="FILE", help="For a checkpoint: SHD-format HDF5, or .npz with x."),
     ] = None,
-    taps: Annotated[int, Option(metavar="K", help="For a checkpoint: its kernel's length.")] = 25,
+    recipe: Annotated[
+        str | None, Option(metavar="NAME", help="For a checkpoint: shd, ssc or gsc.")
+    ] = None,
+    taps: Annotated[
+        int | None, Option(metavar="K", help="For a checkpoint: its kernel's length.")
+    ] = None,
+    tau_ms: Annotated[
+        float | None, Option(metavar="MS", help="For a checkpoint: its neurons' time constant.")
+    ] = None,
+    binning: Annotated[
+        str | None, Option(metavar="NAME", help="For a checkpoint: fixed, events or spikingjelly.")
+    ] = None,
 ) -> Callable[[], Any] | None:
     """What a worker calls to get the `SuiteRun` of `file`, or None if that is a case file."""
     if not inputs and file.suffix.lower() not in (".pt", ".pth", ".ckpt"):
@@ -28,4 +39,4 @@ def reader(
         raise CannotJudge("a checkpoint takes --inputs FILE, and no --subject or --python")
     suites.require("snn-delays")
     name = "fidelity.suites.snn_delays.checkpoint:compare"  # which imports both frameworks
-    return lambda: pkgutil.resolve_name(name)(file, Path(inputs), taps)
+    return lambda: pkgutil.resolve_name(name)(file, Path(inputs), taps, recipe, tau_ms, binning)

@@ -13,6 +13,11 @@ from sparx.conv.cost import narrows
 _LAYOUT = ("NWC", "WIO", "NWC")
 
 
+def _is_algorithm(precision: PrecisionLike) -> bool:
+    """XLA's convolution ignores one, so each lag then gets a matrix product of its own."""
+    return isinstance(precision, jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset)
+
+
 def slide(
     x: jax.Array, taps: jax.Array, pads: tuple[int, int], backward: bool, precision: PrecisionLike
 ) -> jax.Array:
@@ -33,6 +38,19 @@ def slide(
         wide = jnp.promote_types(x.dtype, jnp.float32)
         parts = [padded[k : k + length, :, k].astype(wide) for k in range(len(taps))]
         return sum(parts[1:], parts[0]).astype(x.dtype)
+    if _is_algorithm(precision):
+        padded = jnp.pad(x, (pads, (0, 0), (0, 0)))
+        length = len(padded) - len(taps) + 1
+
+        def add(k: jax.Array, y: jax.Array) -> jax.Array:
+            part = jax.lax.dynamic_slice_in_dim(padded, k, length)
+            return y + jnp.matmul(
+                part, taps[k], precision=precision, preferred_element_type=y.dtype
+            )
+
+        wide = jnp.promote_types(x.dtype, jnp.float32)
+        start = jnp.zeros_like(x, wide, (length, batch, taps.shape[2]))
+        return jax.lax.fori_loop(0, len(taps), add, start).astype(x.dtype)
     # With time and batch flattened, one step is `batch` rows, and nothing needs transposing.
     y = jax.lax.conv_general_dilated(
         x.reshape(1, steps * batch, inputs),
@@ -54,6 +72,14 @@ def overlap(x: jax.Array, y: jax.Array, lead: int, precision: PrecisionLike) -> 
             moving.transpose(2, 0, 1), fixed, (1,), [pads], None, None, _LAYOUT, precision=precision
         )
 
+    if _is_algorithm(precision):
+        padded = jnp.pad(x, ((lead, 0), (0, 0), (0, 0)))
+
+        def at(start: jax.Array) -> jax.Array:
+            part = jax.lax.dynamic_slice_in_dim(padded, start, len(y))
+            return jnp.einsum("tbi,tbo->io", part, y, precision=precision)
+
+        return jax.lax.map(at, jnp.arange(len(padded) - len(y), -1, -1))
     # One operand has to be transposed, so let it be the smaller.
     if x.shape[2] <= y.shape[2] or not lead:
         return correlate(x, y, (lead, 0)).swapaxes(0, 1)[::-1]

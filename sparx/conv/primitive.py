@@ -16,7 +16,7 @@ from flax.typing import PrecisionLike
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from sparx.conv import deployed, direct, spectral
+from sparx.conv import care, deployed, direct, spectral
 
 _OPERANDS = {"y": ("x", "w"), "x": ("y", "w"), "w": ("x", "y")}
 
@@ -32,6 +32,8 @@ class Plan(NamedTuple):
     precision: PrecisionLike
     compact: bool
     """Whether `w` is `[1, in, out]`, each synapse's weight at its own lag."""
+    careful: bool
+    """Whether the transform is used with `care`, which needs the direct route to fall back on."""
 
 
 def convolve(x: jax.Array, w: jax.Array, lag: jax.Array, route: jax.Array, plan: Plan) -> jax.Array:
@@ -77,6 +79,11 @@ def _evaluate(
     routes = [m if wanted == "y" or m != "deployed" else "direct" for m in plan.routes]
     methods = list(dict.fromkeys(routes))
     chosen = jnp.array([methods.index(method) for method in routes])[route]
+    if plan.careful:
+        # Here, and not in the layer, so that tangents and cotangents are checked as inputs are.
+        tame = care.is_tame(a) & (care.is_tame(b) if wanted == "w" else True)
+        wild = (chosen == methods.index("spectral")) & ~tame
+        chosen = jnp.where(wild, methods.index("direct"), chosen)
 
     def by(method: str) -> jax.Array:
         evaluate = {"y": _outputs, "x": _inputs, "w": _weights}[wanted]
@@ -125,13 +132,17 @@ def _weights(
 ) -> jax.Array:
     reach = _reach(plan, len(x))
     lead = min(plan.lead, reach - 1)
+
+    def transformed(x: jax.Array, y: jax.Array) -> jax.Array:
+        if devices == 1:
+            return spectral.overlap(x, y, lead)
+        overlap = jax.vmap(functools.partial(spectral.overlap, lead=lead), 1)
+        return overlap(_by_device(x, devices), _by_device(y, devices)).sum(0)
+
     if method == "direct":
         taps = direct.overlap(x, y, lead, plan.precision)
-    elif devices == 1:
-        taps = spectral.overlap(x, y, lead)
     else:
-        overlap = jax.vmap(functools.partial(spectral.overlap, lead=lead), 1)
-        taps = overlap(_by_device(x, devices), _by_device(y, devices)).sum(0)
+        taps = care.reached_lags(transformed, x, y, lead) if plan.careful else transformed(x, y)
     return jnp.pad(taps, ((0, plan.taps - reach), (0, 0), (0, 0)))
 
 
@@ -145,7 +156,8 @@ def _slide(
     devices: int,
 ) -> jax.Array:
     if method == "spectral":
-        return _each_device(lambda x: spectral.slide(x, taps, pads, backward), x, devices)
+        y = _each_device(lambda x: spectral.slide(x, taps, pads, backward), x, devices)
+        return care.reached_steps(y, x, taps, pads, backward) if plan.careful else y
     return _each_device(lambda x: direct.slide(x, taps, pads, backward, plan.precision), x, devices)
 
 

@@ -23,9 +23,6 @@ import numpy as np
 
 from sparx.conv.cost import Shape, Tiling, tiling
 
-RANGE = 128
-"""The largest ratio between two steps' inputs that `auto` leaves to the transform."""
-
 _EXACT = jax.lax.Precision.HIGHEST
 
 
@@ -157,15 +154,3 @@ def overlap(x: jax.Array, y: jax.Array, lead: int) -> jax.Array:
         return jax.lax.scan(add, total, transforms)[0]
 
     return _each_tile(tiles, gather, jnp.zeros_like(x, shape=(lags, inputs, outputs))).astype(dtype)
-
-
-def is_tame(x: jax.Array, steps: int) -> jax.Array:
-    """Whether no step of `x` is large enough to swamp another in the same recording.
-
-    The last `steps` steps are those that have outputs. A silent one counts as the size of a spike.
-    """
-    magnitude = jnp.abs(_widened(jax.lax.stop_gradient(x))[0])
-    size = magnitude.max(2)
-    quietest = jnp.where(size == 0, 1, size)[-steps:].min(0, keepdims=True)
-    # The sum finds NaN, which XLA's fast maximum may drop, and anything that could overflow.
-    return jnp.all(size <= RANGE * quietest) & (magnitude.sum() < 1e24)

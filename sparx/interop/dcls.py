@@ -34,7 +34,7 @@ def from_dcls(layer: Any) -> Converted:
 
     `groups` becomes a block-diagonal kernel. Anything that `DelayedDense` cannot compute raises.
     """
-    if not hasattr(layer, "DCK") or len(layer.dilated_kernel_size) != 1 or layer.weight.ndim != 3:
+    if not hasattr(layer, "DCK") or len(layer.dilated_kernel_size) != 1:
         raise TypeError(f"from_dcls takes a Dcls1d, not a {type(layer).__name__}")
     version = layer.DCK.version  # `layer.version` has no effect once the layer is built
     settings = {
@@ -46,6 +46,13 @@ def from_dcls(layer: Any) -> Converted:
     for name, (value, wanted) in settings.items():
         if value != wanted:
             raise ValueError(f"DelayedDense needs {name}={wanted!r}, and this layer has {value!r}")
+    synapses = (layer.out_channels, layer.in_channels // layer.groups, 1)
+    shapes = {"weight": synapses, "P": (1, *synapses), "SIG": (1, *synapses), "bias": synapses[:1]}
+    for name, shape in shapes.items():
+        if (tensor := getattr(layer, name)) is not None and tuple(tensor.shape) != shape:
+            raise ValueError(
+                f"{name} has shape {tuple(tensor.shape)}, and this layer needs {shape}"
+            )
     weight, position, width = (as_array(t).squeeze(-1) for t in (layer.weight, layer.P, layer.SIG))
     if version == "max" and (width.any() or (position % 1).any()):
         raise ValueError(
@@ -103,6 +110,12 @@ def to_dcls(
     """
     dtype: Any = np.float64 if np.asarray(params["kernel"]).dtype == np.float64 else np.float32
     kernel, delay = (np.asarray(params[name], dtype) for name in ("kernel", "delay"))
+    if kernel.ndim != 2 or delay.shape != kernel.shape:
+        raise ValueError(
+            f"kernel and delay must both be [in, out], not {kernel.shape} and {delay.shape}"
+        )
+    if "bias" in params and np.shape(params["bias"]) != kernel.shape[1:]:
+        raise ValueError(f"bias has shape {np.shape(params['bias'])}, not {kernel.shape[1:]}")
     taps, delay = max_delay + 1, delay.clip(0, max_delay)
     width: np.ndarray = np.broadcast_to(checked_sigma(sigma, delay.shape), delay.shape).astype(
         dtype

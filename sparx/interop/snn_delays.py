@@ -1,17 +1,14 @@
 """Checkpoints of the SNN-delays network: a torch `state_dict` of one `Sequential` named `model`."""
 
-import io
 import os
-import pickle
-import re
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparx.files import write_atomically
-from sparx.interop.dcls import as_array, delays, to_dcls
+from sparx import paper
+from sparx.interop import torch_files
+from sparx.interop.dcls import delays, to_dcls
 from sparx.models import SpikingMLP
 
 BLOCK = 4
@@ -22,39 +19,69 @@ _NORM = {
     "running_mean": ("batch_stats", "mean"),
     "running_var": ("batch_stats", "var"),
 }
+_ASK = (
+    "Name its recipe (shd has 25 taps and a tau of 10.05 ms; ssc and gsc have 31 and 15 ms), "
+    "or give both taps and tau_ms"
+)
+
+
+class Checkpoint(NamedTuple):
+    state: dict[str, np.ndarray]
+    taps: int
+    tau_ms: float
+    dropout: float
+    recorded: dict[str, Any]
+    """The settings that the file itself holds."""
 
 
 def load_snn_delays(
-    path: str | os.PathLike[str], taps: int = 25
+    path: str | os.PathLike[str],
+    taps: int | None = None,
+    *,
+    recipe: str | None = None,
+    tau_ms: float | None = None,
 ) -> tuple[SpikingMLP, dict[str, Any]]:
     """The model and its variables. `model.apply(variables, x)` is their evaluation membrane.
 
-    The file does not record the kernel's length, so `taps` must be the one it was trained with.
+    A file that we saved records its settings. For any other, name its `recipe` (`"shd"`, `"ssc"`
+    or `"gsc"`), or give `taps` and `tau_ms`, which also override a recipe's. With none of these,
+    or only `taps=25`, it is taken for an SHD checkpoint.
     """
-    return from_state_dict(read_state_dict(path), taps)
+    return from_state_dict(*read_checkpoint(path, taps, recipe, tau_ms)[:4])
 
 
-def read_state_dict(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    """The file's tensors under their plain names. No code in the file is run."""
-    import torch
-
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
-        raise ValueError(
-            f"{path} is damaged, or holds more than tensors and so is not safe to load; "
-            "save it with torch.save(model.state_dict(), path)"
-        ) from error
-    for wrapper in ("state_dict", "model_state_dict", "model", "net"):
-        if isinstance(state, Mapping) and isinstance(state.get(wrapper), Mapping):
-            state = state[wrapper]
-    if not isinstance(state, Mapping) or not all(map(torch.is_tensor, state.values())):
-        raise ValueError(f"{path} is not a state_dict, and has none under the key 'state_dict'")
-    return {re.sub(r"^(module\.|_orig_mod\.)+", "", k): as_array(v) for k, v in state.items()}
+def read_checkpoint(
+    path: str | os.PathLike[str], taps: int | None, recipe: str | None, tau_ms: float | None
+) -> Checkpoint:
+    """The file's arrays, and the settings that follow from it and from the arguments."""
+    state, recorded = torch_files.read(path)
+    given: dict[str, Any] = {} if recipe is None else paper.recipe(recipe)._asdict()
+    given |= {k: v for k, v in (("taps", taps), ("tau_ms", tau_ms)) if v is not None}
+    for name in ("taps", "tau_ms"):
+        if name in given and name in recorded and given[name] != recorded[name]:
+            raise ValueError(f"{path} was saved with {name}={recorded[name]}, not {given[name]}")
+    known = given | recorded
+    if not known.keys() >= {"taps", "tau_ms"}:
+        widths = [len(array) for key, array in state.items() if key.endswith(".running_mean")]
+        classes = len(state.get(f"model.{BLOCK * len(widths)}.weight", ()))
+        other = paper.RECIPES["ssc"]
+        if (
+            not known.items() <= paper.SHD._asdict().items()
+            or classes == other.classes
+            or tuple(widths) == other.hidden
+        ):
+            raise ValueError(
+                f"{path} does not record its settings, and they cannot be taken for SHD's. {_ASK}"
+            )
+    known = paper.SHD._asdict() | known
+    return Checkpoint(state, known["taps"], known["tau_ms"], known["dropout"], recorded)
 
 
 def from_state_dict(
-    state: Mapping[str, np.ndarray], taps: int = 25
+    state: Mapping[str, np.ndarray],
+    taps: int = paper.SHD.taps,
+    tau_ms: float = paper.SHD.tau_ms,
+    dropout: float = paper.SHD.dropout,
 ) -> tuple[SpikingMLP, dict[str, Any]]:
     """As `load_snn_delays`, from arrays."""
     if taps < 2:
@@ -88,7 +115,7 @@ def from_state_dict(
         if (reach := float(np.abs(position).max())) > taps // 2:
             raise ValueError(
                 f"{at}.P reaches {reach:g}, past the {taps // 2} that taps={taps} allows; "
-                f"it was trained with taps={2 * int(np.ceil(reach))} or more"
+                f"it was trained with taps={2 * int(np.ceil(reach))} or more. {_ASK}"
             )
         widths.append(len(weight))
         name = f"delayed_{n}" if n < layers - 1 else "readout"
@@ -98,7 +125,8 @@ def from_state_dict(
             variables[collection].setdefault(f"norm_{n}", {})[ours] = value
     if left:
         raise ValueError(f"this architecture is not covered: nothing here uses {', '.join(left)}")
-    return SpikingMLP.snn_delays(widths[:-1], widths[-1], taps), variables
+    model = SpikingMLP.snn_delays(widths[:-1], widths[-1], taps, tau_ms=tau_ms, dropout=dropout)
+    return model, variables
 
 
 def to_state_dict(
@@ -107,7 +135,8 @@ def to_state_dict(
     """Their `state_dict`, as arrays. `sigma` is stored as the width that training had reached."""
     layers = model.layers()
     theirs = SpikingMLP.snn_delays(model.hidden, model.classes, layers["readout"] + 1)
-    for field in ("neuron", "extend", "batch_norm", "use_bias", "readout_tau"):
+    theirs = theirs.clone(neuron=theirs.neuron.clone(tau=model.readout_tau))
+    for field in ("neuron", "extend", "batch_norm", "use_bias"):
         if getattr(model, field) != getattr(theirs, field):
             raise ValueError(
                 f"SNN-delays has {field}={getattr(theirs, field)}, and this model does not"
@@ -131,12 +160,16 @@ def save_snn_delays(
     model: SpikingMLP,
     variables: Mapping[str, Any],
     sigma: float = 0.5,
+    data: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write a checkpoint that the authors' code and `load_snn_delays` both read."""
-    import torch
+    """Write a checkpoint that the authors' code and `load_snn_delays` both read.
 
-    buffer = io.BytesIO()
-    torch.save(
-        {k: torch.from_numpy(v) for k, v in to_state_dict(model, variables, sigma).items()}, buffer
-    )
-    write_atomically(Path(path), buffer.getvalue())
+    It records the model's settings, and `data`: how its recordings were read and batched.
+    """
+    state = to_state_dict(model, variables, sigma)
+    settings = {
+        "taps": model.layers()["readout"] + 1,
+        "tau_ms": paper.tau_in_ms(model.readout_tau),
+        "dropout": float(model.dropout),
+    }
+    torch_files.write(path, state, {**(data or {}), **settings})

@@ -5,6 +5,7 @@ import operator
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.typing import PrecisionLike
 from jax.typing import ArrayLike, DTypeLike
 
 
@@ -28,6 +29,16 @@ def whole_number(name: str, value: int, least: int) -> int:
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return number
+
+
+def checked_precision(precision: PrecisionLike) -> PrecisionLike:
+    """Whatever `jax.lax.dot` takes, as None, a pair of levels, or an algorithm."""
+    if precision is None:
+        return None
+    one = jax.ShapeDtypeStruct((1, 1), np.float32)
+    product = jax.make_jaxpr(lambda a: jax.lax.dot(a, a, precision=precision))(one)
+    found = product.eqns[-1].params["precision"]
+    return None if found is jax.lax.DotAlgorithmPreset.DEFAULT else found
 
 
 def checked_sigma(sigma: ArrayLike, synapses: tuple[int, ...]) -> np.ndarray | jax.Array:

@@ -32,12 +32,12 @@ class DelayedDense(nn.Module):
             input or a parameter is.
         param_dtype: The dtype of new parameters. Delays are never narrower than float32, since
             bfloat16 cannot tell 24 from 24.06.
-        precision: The precision of the products, as in `jax.lax.dot`. `HIGHEST` also rules out
-            the spectral method.
+        precision: The precision of the products, as in `jax.lax.dot`. `HIGHEST`, or a named
+            algorithm, also rules out the spectral method.
         method: `"direct"` is exactly causal and accurate element by element. `"spectral"` is
             faster for all but short kernels, with an error relative to a window of time. `"auto"`
-            takes whichever should be faster, and the direct one for any input that has a NaN, an
-            infinity or an outlier.
+            takes whichever should be faster, and the direct one for any input or cotangent that
+            has a NaN, an infinity or an outlier. What no active step reaches is exactly 0.
     """
 
     features: int

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax.typing import PrecisionLike
 
-from sparx.conv import cost, spectral
+from sparx.conv import cost
 from sparx.conv.primitive import Plan, convolve
+from sparx.nn.arguments import checked_precision
 from sparx.nn.kernels import rounded_lags, spread
 
 Method = Literal["auto", "direct", "spectral"]
@@ -32,7 +33,7 @@ def routes(
         # With two or three lags, a dense product beats one multiplication a synapse.
         dense = chooses and cost.direct(shape) + cost.CALL / 2 < cost.gathered(shape)
         return ("direct", "deployed") if dense else ("deployed",)
-    if _is_highest(precision):
+    if _rules_out_the_transform(precision):
         return ("direct",)
     if method == "spectral":
         return ("spectral",)
@@ -40,10 +41,11 @@ def routes(
     return ("spectral", "direct") if faster else ("direct",)
 
 
-def _is_highest(precision: PrecisionLike) -> bool:
-    each = precision if isinstance(precision, tuple) else (precision,)
-    levels = (jax.lax.Precision(p) for p in each if isinstance(p, str | jax.lax.Precision))
-    return jax.lax.Precision.HIGHEST in levels
+def _rules_out_the_transform(precision: PrecisionLike) -> bool:
+    precision = checked_precision(precision)
+    if isinstance(precision, tuple):
+        return jax.lax.Precision.HIGHEST in precision
+    return precision is not None
 
 
 def transmit(
@@ -60,20 +62,18 @@ def transmit(
 
     def choose(names: tuple[str, ...]) -> jax.Array:
         fast, careful = (jnp.int32(possible.index(name)) for name in (names[0], names[-1]))
-        if len(names) == 1:
+        if len(names) == 1 or names[0] == "spectral":  # the convolution checks its own operands
             return fast
-        safe = (
-            spectral.is_tame(x, steps)
-            if names[0] == "spectral"
-            else jnp.isfinite(x.sum() + weight.sum() + delay.sum())
-        )
-        return jnp.where(safe, fast, careful)
+        return jnp.where(jnp.isfinite(x.sum() + weight.sum() + delay.sum()), fast, careful)
 
     route = choose(options[0])
     if len(options) == 2:
         route = jnp.where(jnp.all(sigma == 0), choose(options[1]), route)
 
-    plan = Plan(max_delay + 1, lead, possible, precision, compact=modes == [True])
+    careful = ("spectral", "direct") in options
+    plan = Plan(
+        max_delay + 1, lead, possible, checked_precision(precision), modes == [True], careful
+    )
     lag = rounded_lags(delay, max_delay)
     if plan.compact:
         w = (weight * jnp.where(jnp.isnan(lag), lag, 1))[None]

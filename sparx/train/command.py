@@ -2,13 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from sparx.datasets import download_shd, read_shd
+from sparx.datasets import Binning, download_shd, read_shd
+from sparx.nn.routing import Method
 from sparx.train.loop import Epoch, Settings, fit
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -28,8 +29,9 @@ def train(
     dropout: float = Settings.dropout,
     seed: int = Settings.seed,
     binning: Annotated[
-        Literal["fixed", "events"], typer.Option(help="events is the paper's.")
+        Binning, typer.Option(help="events is the paper's, and spikingjelly that of its 2.0.0.")
     ] = "fixed",
+    method: Annotated[Method, typer.Option(help="How delayed layers are evaluated.")] = "auto",
 ) -> None:
     """Train the SNN-delays network on recordings in SHD's format."""
     if (train is None) != (test is None):
@@ -37,7 +39,7 @@ def train(
     widths = hidden.replace(",", " ").split()
     if not all(width.isdecimal() and int(width) for width in widths):
         raise ValueError(f"--hidden takes widths such as 256,256, not {hidden!r}")
-    settings = Settings(tuple(map(int, widths)), taps, epochs, batch, dropout, seed)
+    settings = Settings(tuple(map(int, widths)), taps, epochs, batch, dropout, seed, method)
     files = [train or download_shd("train"), test or download_shd("test")]
     training, testing = (read_shd(file, binning=binning) for file in files)
 

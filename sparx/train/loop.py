@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import time
 from collections.abc import Callable, Iterator
@@ -13,16 +14,18 @@ import jax
 import numpy as np
 from flax import serialization
 
-from sparx.datasets import Recordings
+from sparx.datasets import Recordings, class_numbers
 from sparx.files import write_atomically
 from sparx.interop import save_snn_delays
 from sparx.models import SpikingMLP
+from sparx.nn.routing import METHODS, Method
 from sparx.train import recipe
 from sparx.train.recipe import Batch, State
 
 FORMAT = 1
 BUCKET = 16
 """Lengths are padded to a multiple of this, so that a few compilations serve every batch."""
+MOST_TAPS = 2**30
 
 Epoch = dict[str, float]
 
@@ -37,12 +40,17 @@ class Settings:
     batch: int = 256
     dropout: float = 0.4
     seed: int = 0
+    method: Method = "auto"
 
     def __post_init__(self) -> None:
         least = {"taps": 2, "epochs": 1, "batch": 1, "seed": 0}
         for name, bound in least.items():
             if getattr(self, name) < bound:
                 raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}")
+            if getattr(self, name) >= 2**63:
+                raise ValueError(f"{name} must be below 2**63, not {getattr(self, name)}")
+        if self.method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, not {self.method!r}")
         if not 0 <= self.dropout < 1:
             raise ValueError(f"dropout must be from 0 to below 1, not {self.dropout}")
 
@@ -61,9 +69,8 @@ def fit(
     After every epoch `folder` gets `checkpoint.msgpack` and `log.csv`, and at the end `model.pt`.
     """
     folder = Path(folder)
+    model = _model(train, test, settings)
     folder.mkdir(parents=True, exist_ok=True)
-    classes = int(max(train.labels.max(), test.labels.max())) + 1
-    model = SpikingMLP.snn_delays(settings.hidden, classes, settings.taps, dropout=settings.dropout)
     identity = json.loads(json.dumps(dataclasses.asdict(settings))) | {"data": _digest(train, test)}
     mesh = jax.make_mesh((jax.device_count(),), ("batch",), (jax.sharding.AxisType.Auto,))
     start_key, dropout_key = jax.random.split(jax.random.key(settings.seed))
@@ -108,8 +115,27 @@ def fit(
             _write_log(folder, log)
             on_epoch(log[-1])
         _write_log(folder, log)
-        save_snn_delays(folder / "model.pt", model, state._asdict(), log[-1]["sigma"])
+        data = {**train.reading, "batch": int(settings.batch)}
+        save_snn_delays(folder / "model.pt", model, state._asdict(), log[-1]["sigma"], data)
     return log
+
+
+def _model(train: Recordings, test: Recordings, settings: Settings) -> SpikingMLP:
+    """The network for these recordings, if they can train and test one."""
+    taught, asked = (set(class_numbers(each.labels).tolist()) for each in (train, test))
+    if unknown := sorted(asked - taught):
+        raise ValueError(f"the test set has classes that no training recording has: {unknown[:10]}")
+    if train.reading and test.reading and train.reading != test.reading:
+        raise ValueError(f"the two sets were read differently: {train.reading} and {test.reading}")
+    widths = [train.counts[0].shape[1], *settings.hidden, max(taught) + 1]
+    if (size := settings.taps * max(a * b for a, b in itertools.pairwise(widths))) > MOST_TAPS:
+        raise ValueError(
+            f"widths {widths} with {settings.taps} taps make a kernel of {size:,} numbers, past "
+            f"the limit of {MOST_TAPS:,}"
+        )
+    return SpikingMLP.snn_delays(
+        settings.hidden, widths[-1], settings.taps, dropout=settings.dropout, method=settings.method
+    )
 
 
 def batches(
@@ -157,14 +183,16 @@ def _resume(file: Path, fresh: State, identity: dict[str, Any]) -> tuple[State, 
     try:
         stored = serialization.msgpack_restore(file.read_bytes())
         header = json.loads(stored["header"])
+        newer = header["format"] > FORMAT
     except (ValueError, LookupError, TypeError):
-        raise ValueError(f"{file} is damaged or is not a checkpoint") from None
-    if header["format"] > FORMAT:
+        raise ValueError(f"{file} is truncated or damaged, or is not a checkpoint") from None
+    if newer:
         raise ValueError(f"{file} has format {header['format']}; upgrade sparx-fidelity to read it")
+    before = dataclasses.asdict(Settings()) | header["identity"]  # it may predate a setting
     for name, value in identity.items():
-        if header["identity"][name] != value:
+        if before[name] != value:
             raise ValueError(
-                f"{file} was trained with {name} {header['identity'][name]}, not {value}; "
+                f"{file} was trained with {name} {before[name]}, not {value}; "
                 "use the same settings to resume it, or another folder"
             )
     return serialization.from_state_dict(fresh, stored["state"]), header["log"]

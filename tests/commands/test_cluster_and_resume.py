@@ -1,12 +1,18 @@
+import contextlib
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
+import cloudpickle
 import pytest
 from distributed import Client, LocalCluster
 from support import write_layer
 
 import fidelity
 from fidelity.search import journal
+from fidelity.search.cluster import _forwarder
 
 CASES = 400
 
@@ -31,9 +37,16 @@ def test_a_cluster_gives_the_local_result_even_if_a_worker_is_killed(options):
             if done == 5:
                 os.kill(victim, signal.SIGKILL)
 
+        def with_other_settings():
+            import jax
+
+            jax.config.update("jax_default_matmul_precision", "bfloat16")
+
+        client.run(with_other_settings)
         run = fidelity.check(scheduler=cluster.scheduler_address, progress=kill, **options)
         assert victim not in client.run(os.getpid).values()
         assert run.suites[0].results == local.results
+        assert run.suites[0].environment == local.environment
         assert run.suites[0].search == local.search
 
         client.wait_for_workers(2)
@@ -44,26 +57,52 @@ def test_a_cluster_gives_the_local_result_even_if_a_worker_is_killed(options):
             fidelity.check(scheduler=cluster.scheduler_address, **options)
 
 
-def test_an_interrupted_search_resumes_unless_the_code_changed(options, monkeypatch, tmp_path):
-    monkeypatch.setenv("FIDELITY_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(journal, "LONG", CASES)
-    monkeypatch.setattr(journal, "EVERY_SECONDS", 0)
+def test_a_scheduler_needs_none_of_our_code():
+    task = cloudpickle.dumps(_forwarder())
+    refuse = "import sys, pickle; sys.modules['fidelity'] = None; pickle.load(sys.stdin.buffer)"
+    subprocess.run([sys.executable, "-c", refuse], input=task, check=True)
 
-    def search(stop=None):
-        seen = []
+
+SUITE = """
+import fidelity
+from by_value import GAIN
+
+def port(x):
+    if len(x) == 8:
+        from rarely import GAIN as more
+        x = x * more
+    return x * GAIN
+
+suite = fidelity.Operation(
+    "copy", subject=("torch", port), reference=("torch", lambda x: x * 1.0), float64=False,
+    inputs={"x": fidelity.Input("N")}, output="N", sizes={"N": (1, 9)},
+)
+"""
+
+
+def test_an_interrupted_search_resumes_unless_a_module_changed(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("FIDELITY_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(journal, "LONG", 40)
+    monkeypatch.setattr(journal, "EVERY_SECONDS", 0)
+    Path("suite.py").write_text(SUITE)
+
+    def search(by_value=None, rarely=None, stop=False):
+        for name, gain in (("by_value", by_value), ("rarely", rarely)):
+            if gain:
+                Path(f"{name}.py").write_text(f"GAIN = {gain}")
+                sys.modules.pop(name, None)
 
         def watch(activity, done, total):
-            seen.append(done)
-            if done == stop:
+            if stop and done == total > 1:
                 raise KeyboardInterrupt
 
-        return fidelity.check(jobs=1, progress=watch, **options).suites[0].results, seen[1]
+        with contextlib.suppress(KeyboardInterrupt):
+            run = fidelity.check("suite.py", cases=40, jobs=1, progress=watch)
+            return run.passed, "resumed an interrupted search" in str(run.suites[0].notes)
 
-    with pytest.raises(KeyboardInterrupt):
-        search(stop=20)
-    write_layer("y + 0")
-    whole, first = search()
-    assert first == 1
-    write_layer()
-    assert search() == (whole, 21)
+    search("1.0", "1.25", stop=True)
+    search(rarely="1.0", stop=True)
+    assert search() == (True, True)
     assert not list((tmp_path / "cache" / "searches").iterdir())
+    search("1.25", stop=True)
+    assert search("1.0") == (True, False)

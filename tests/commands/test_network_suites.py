@@ -6,7 +6,8 @@ import pytest
 import fidelity
 from fidelity import suites
 from fidelity.cases.case import Layout, Target
-from fidelity.commands.gate import Selection, selected_gates
+from fidelity.commands.choice import selected_gates
+from fidelity.commands.gate import Selection
 from fidelity.ledger import store
 from fidelity.search.plan import Task, run_task
 from fidelity.suites.neurons import oracle
@@ -52,13 +53,13 @@ def test_only_a_spike_within_rounding_of_the_threshold_is_excused():
     assert any(row.unjudged for row in tally.rows.values())
 
 
-def test_without_spikingjelly_its_suites_are_named_and_not_run(monkeypatch):
+def test_without_spikingjelly_its_suites_are_named_and_not_run(monkeypatch, cli):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(fidelity.CannotJudge, match="pip install --no-deps spikingjelly"):
         fidelity.check("neurons")
-    gates, notes = selected_gates(Selection(), store.for_reading(None))
+    gates, skipped = selected_gates(Selection(), store.for_reading(None))
     assert "neurons" not in [gate.suite.name for gate in gates]
-    assert any("not run: the suite snn-delays needs" in note for note in notes)
+    assert [skip.name for skip in skipped] == ["neurons", "snn-delays"]
 
 
 def test_a_real_checkpoint_on_real_recordings(cli, shared_data):

@@ -40,7 +40,9 @@ def test_our_released_rows_and_cases_all_find_their_place(name):
     gate = Gate(Selection(), suites.find(name), released)
     assert gate.stored
     assert all(case and gate.suite.running(*case.layout[:2]) for case in gate.stored.values())
-    assert set(gate.rows) == (set() if name == "snn-delays" else set(gate.suite.rows()))
+    kept = {key for key in gate.suite.rows() if key.mode not in ("default", "gaussian-window")}
+    assert set(gate.rows) == (set() if name == "snn-delays" else kept)
+    assert gate.outdated == (name in ("snn-delays", "delayed-dense"))
 
 
 def test_a_subjects_ledger_still_gates_it(cli):

@@ -1,18 +1,23 @@
+import ast
 import functools
 import gzip
 import hashlib
 import http.server
+import math
 import threading
+from pathlib import Path
 
 import h5py
 import jax
 import numpy as np
 import pytest
+import spikingjelly
 from flax import serialization
 from typer.testing import CliRunner
 
 from sparx import datasets, train
 from sparx.datasets import bin_events, read_shd
+from sparx.interop import torch_files
 from sparx.train.command import app
 
 
@@ -56,6 +61,7 @@ def test_binning():
 
 
 def test_a_download_is_checked(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     (tmp_path / "shd_test.h5.gz").write_bytes(b"recordings")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
@@ -112,5 +118,73 @@ def test_training_on_several_devices_resumes_exactly_and_compiles_once(file, tmp
     )
     jax.tree.map(np.testing.assert_array_equal, cut, whole)
     assert len((tmp_path / "cut" / "log.csv").read_text().splitlines()) == 4
+    recorded = torch_files.read(tmp_path / "cut" / "model.pt")[1]
+    assert {"binning": "fixed", "batch": 3, "taps": 3, "tau_ms": 10.05}.items() <= recorded.items()
     with pytest.raises(ValueError, match="trained with seed 0, not 1"):
         train.fit(data, data, tmp_path / "cut", train.Settings((4,), 3, 3, 3, seed=1))
+
+
+def test_spikingjellys_binning_is_that_of_the_real_package():
+    """Its functions are taken from its source, since the module imports torchvision."""
+    source = Path(spikingjelly.__file__).parent / "datasets" / "shd.py"
+    functions = [n for n in ast.parse(source.read_text()).body if isinstance(n, ast.FunctionDef)]
+    theirs = {"np": np, "math": math, "h5py": h5py}
+    exec(compile(ast.Module(functions, []), source, "exec"), theirs)
+    rng = np.random.default_rng(0)
+    for dtype in [np.float16] * 20 + [np.float32, np.float64]:
+        times = np.sort(rng.uniform(rng.uniform(0, 0.2), 1.3, 500)).astype(dtype)
+        units = rng.integers(0, 700, 500)
+        np.testing.assert_array_equal(
+            bin_events(times, units, binning="spikingjelly", pool=1),
+            theirs["_integrate_events_by_fixed_duration"]({"t": times, "x": units}, 10, 700),
+        )
+
+
+def with_labels(file, labels):
+    with h5py.File(file, "r+") as out:
+        del out["labels"]
+        out["labels"] = labels
+    return read_shd(file)
+
+
+def test_labels_in_any_usual_form_read_alike(file):
+    labels = np.arange(10) % 2
+    for form in (labels[:, None], np.eye(2)[labels], np.eye(2, dtype=bool)[labels], labels * 1.0):
+        np.testing.assert_array_equal(with_labels(file, form).labels, labels)
+    for form, message in ((np.ones((10, 2)), "not one-hot"), (labels * (2**31 - 1), "2147483647")):
+        with pytest.raises(ValueError, match=message):
+            with_labels(file, form)
+
+
+def test_a_run_that_cannot_work_is_refused_with_its_cause(file, tmp_path):
+    data = read_shd(file)
+    for test, settings, message in [
+        (with_labels(file, np.arange(10) % 3), {}, r"no training recording has: \[2\]"),
+        (data, {"seed": 10**30}, "seed must be below"),
+        (data, {"hidden": (10**9,)}, "past the limit"),
+        (data, {"method": "fft"}, "method must be"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            train.fit(data, test, tmp_path / "run", train.Settings(**settings))
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_download_is_retried_and_has_a_second_source(tmp_path, monkeypatch):
+    asked = []
+
+    class Flaky(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path.split("/")[1])
+            self.send_response(200 if asked.count("second") == 2 else 503)
+            self.end_headers()
+            self.wfile.write(b"recordings")
+
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    monkeypatch.setitem(datasets.MD5, "test", hashlib.md5(b"recordings").hexdigest())
+    with http.server.HTTPServer(("127.0.0.1", 0), Flaky) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        sources = [f"http://127.0.0.1:{server.server_port}/{n}/" for n in ("first", "second")]
+        monkeypatch.setattr(datasets, "SOURCES", sources)
+        assert datasets.download_shd("test", tmp_path).read_bytes() == b"recordings"
+        server.shutdown()
+    assert asked == ["first"] * 3 + ["second"] * 2

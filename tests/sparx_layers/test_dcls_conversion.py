@@ -79,3 +79,11 @@ def test_synapses_that_dcls_drops_are_named():
 def test_other_functions_are_refused_by_name(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         from_dcls(Dcls1d(4, 5, **{"kernel_count": 1, "dilated_kernel_size": 7} | setting))
+
+
+@pytest.mark.parametrize("name", ["P", "SIG", "weight"])
+def test_a_parameter_of_the_wrong_shape_is_refused(name):
+    layer = Dcls1d(4, 4, 1, dilated_kernel_size=7)
+    getattr(layer, name).data = getattr(layer, name).data[0]
+    with pytest.raises(ValueError, match=f"{name} has shape"):
+        from_dcls(layer)

@@ -97,3 +97,52 @@ def test_a_large_kernel_is_built_in_a_loop_with_the_same_result(monkeypatch):
     monkeypatch.setattr("sparx.nn.kernels.LOOP_SIZE", 60)
     for got, wanted in zip(outcome(), whole, strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
+
+
+def results(method, params, x, cotangent):
+    def layer(params, x):
+        return apply(params, x, 30.0, BIG.taps - 1, method=method)
+
+    y, pull = jax.vjp(layer, params, x)
+    tangent = jax.jvp(lambda x: layer(params, x), (x,), (cotangent,))[1]
+    return jax.tree.leaves((y, tangent, pull(cotangent)))
+
+
+RESULTS = jax.jit(results, static_argnums=0)
+
+
+@pytest.mark.parametrize("pattern", ["late", "apart", "by channel", "groups", "fading"])
+def test_auto_has_the_zeros_and_the_small_values_of_the_direct_method(pattern):
+    x, params, _ = big()
+    del params["bias"]
+    cotangent = np.random.default_rng(1).normal(size=x.shape).astype(np.float32)
+    if pattern == "late":
+        x[:37] = cotangent[70:] = 0
+    elif pattern == "apart":
+        x[60:, :, :24] = cotangent[:-1] = 0
+    elif pattern == "by channel":
+        x[20:, :, :24] = cotangent[:80, :, :24] = 0
+    elif pattern == "groups":
+        params["kernel"][:24, 24:] = params["kernel"][24:, :24] = 0
+        x[:70, :, :24] = cotangent[30:, :, :24] = 0
+    else:
+        cotangent *= np.float32(0.7) ** np.arange(BIG.steps, dtype=np.float32)[::-1, None, None]
+    auto, direct = (RESULTS(method, params, x, cotangent) for method in ("auto", "direct"))
+    for got, wanted in zip(auto, direct, strict=True):
+        assert not got[wanted == 0].any()
+        assert (abs(got - wanted) <= 1e-4 * abs(wanted).max(-1, keepdims=True)).all()
+    assert (auto[0] != direct[0]).any()
+
+
+@pytest.mark.parametrize(
+    "precision", ["F32_F32_F32", jax.lax.DotAlgorithmPreset.F32_F32_F32, ["high", "highest"]]
+)
+def test_any_precision_of_a_dot_is_taken(precision):
+    x, params = arrays()
+
+    def outcome(**options):
+        y, pull = jax.vjp(lambda p, x: apply(p, x, 0.8, **options), params, x)
+        return jax.tree.leaves((y, pull(y)))
+
+    for got, wanted in zip(jax.jit(lambda: outcome(precision=precision))(), outcome(), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5 * abs(wanted).max())

@@ -66,7 +66,7 @@ def test_a_checkpoint_saves_and_loads_in_ordinary_wrappers(variables, tmp_path, 
     theirs = torch_network.Network((4, 6, 5, 3), 7)
     theirs.load_state_dict(state)
     torch.save(wrap(state), tmp_path / "net.pt")
-    model, loaded = load_snn_delays(tmp_path / "net.pt", taps=7)
+    model, loaded = load_snn_delays(tmp_path / "net.pt", taps=7, tau_ms=10.05)
     assert model == MODEL
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), loaded, variables)
     theirs.deploy()

@@ -8,7 +8,7 @@ from numpy.random import RandomState
 from fidelity.cases.case import Layout, Target
 from fidelity.cases.recipes import generator
 from fidelity.suites.delayed_dense.recipes import Recipe
-from fidelity.suites.delayed_dense.shape import DEPLOYED, GAUSSIAN, WINDOW, Shape
+from fidelity.suites.delayed_dense.shape import DEFAULT, DEPLOYED, GAUSSIAN, WINDOW, Shape
 
 _EVERYDAY = (
     Shape(12, 2, 4, 5, 7),
@@ -52,6 +52,12 @@ SPECTRAL = (
     Layout(GAUSSIAN + WINDOW, Target("float64"), tuple(_EVERYDAY[0])),
 )
 
+# The default method takes the transform at the last two, which the tests check.
+AS_TRAINED = tuple(
+    Layout(DEFAULT, Target(), shape)
+    for shape in ((30, 3, 9, 6, 25), (128, 8, 20, 24, 25), (260, 2, 6, 5, 101))
+)
+
 _ORDINARY = [
     Recipe(x=x, bias="normal", sigma=sigma)
     for sigma in ("half", "middling", "wide")
@@ -78,6 +84,13 @@ _HARD = [
     Recipe("normal", "normal", "zeros", delay="grid"),
     Recipe("negative", "constant", "negative", delay="equal", sigma="middling", x_power=45),
 ]
+_SILENT_OR_FADING = [
+    Recipe("late", "normal"),
+    Recipe("early", "late", sigma="wide"),
+    Recipe("some ones", "fading"),
+    Recipe("fading", "normal"),
+    Recipe("one a channel", "one a channel", sigma="widest"),
+]
 
 
 def of(layout: Layout) -> tuple[RandomState, list[Recipe], list[Recipe]]:
@@ -88,4 +101,6 @@ def of(layout: Layout) -> tuple[RandomState, list[Recipe], list[Recipe]]:
     if shape in _SMALL:  # too few elements for a steady mean
         ordinary = []
     hard = _HARD[:8] if dear else _HARD * (1 if shape in _LARGE else 2)
+    if layout.mode == DEFAULT:
+        ordinary, hard = _ORDINARY, _HARD + _SILENT_OR_FADING
     return generator(*layout.shape), ordinary, hard

@@ -36,7 +36,7 @@ def exact(cases: Sequence[Case]) -> dict[str, Exact]:
     towards = [direction(case) for case in cases]
     dx, dw, dd, db = (np.array([each[name] for each in towards], np.float64) for name in towards[0])
     profile = oracle.gaussian(delay, sigma, shape.taps, dtype, DEFINITION)
-    g, slope, (bound, slope_bound, reach) = profile
+    g, slope, (bound, slope_bound, reach, _) = profile
     assert slope_bound is not None
 
     def mean(values: Real) -> Real:

@@ -10,7 +10,6 @@ from numpy.random import RandomState
 from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.files import CaseFile
 from fidelity.cases.inputs import Input, Inputs
-from fidelity.cases.recipes import PATTERNS
 from fidelity.suites.delayed_dense import corpus, files, recipes
 from fidelity.suites.delayed_dense.shape import Shape, assemble, is_deployed, replace
 
@@ -53,8 +52,8 @@ class LayerInputs(Inputs):
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
         options: dict[str, Any] = {
-            "x": PATTERNS,
-            "cotangent": PATTERNS,
+            "x": recipes.SIGNALS,
+            "cotangent": recipes.SIGNALS,
             "kernel": ("ones", "normal", "normal", *recipes.WEIGHTS),
             "bias": ("zeros", "zeros", "normal", "decades"),
             "delay": recipes.DELAYS,

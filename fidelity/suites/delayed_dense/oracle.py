@@ -18,9 +18,9 @@ from fidelity.cases.case import Case
 from fidelity.scales import wide
 from fidelity.scales.wide import Real, high
 from fidelity.suite import Exact
-from fidelity.suites.delayed_dense import scale
+from fidelity.suites.delayed_dense import scale, window
 from fidelity.suites.delayed_dense.rules import DEFINITION, Rule
-from fidelity.suites.delayed_dense.shape import WINDOW, Shape, is_deployed
+from fidelity.suites.delayed_dense.shape import DEFAULT, WINDOW, Shape, is_deployed
 
 BLOCK = 2**19
 """Input channels are taken a few at a time, so that temporaries hold about this many numbers."""
@@ -41,9 +41,10 @@ def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
     shape = Shape(*sizes)
     x, kernel, delay, bias, cotangent, sigma = stacked(cases)
     values = Sums(wide.wider_than(dtype, cotangent), wide.wider_than(dtype, bias))
-    # On the window scale a recording acts as one step, of its norm, through one lag, of all shares.
-    windowed = mode.endswith(WINDOW)
-    sizes_of = Sums(scale.norm(cotangent) if windowed else np.abs(cotangent), np.abs(bias))
+    windowed, by_element = mode.endswith(WINDOW) or mode == DEFAULT, not mode.endswith(WINDOW)
+    sizes_of = Sums(np.abs(cotangent), np.abs(bias))
+    shares = np.zeros((len(cases), shape.taps * windowed, *kernel.shape[1:]))
+    slopes = np.zeros_like(kernel)
     reach = np.zeros(len(cases))
     per_channel = len(cases) * shape.taps * max(shape.steps * shape.batch, shape.outputs)
     width = max(1, BLOCK // per_channel)
@@ -56,19 +57,32 @@ def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
         past = windows(x[block[:2]], shape.taps)
         values.add(past, kernel[block], profile.share, profile.slope)
         if windowed:
-            sums = (b if b is None else b.sum(1, keepdims=True) for b in profile.bounds[:2])
-            sizes_of.add(scale.norm(x[block[:2]]), np.abs(kernel[block]), *sums)
-        else:
+            shares[block] = window.share(high(profile.share), profile.bounds)
+            slopes[block] = 0 if profile.bounds.slope is None else profile.bounds.slope.sum(1)
+        if by_element:
             sizes_of.add(np.abs(past), np.abs(kernel[block]), *profile.bounds[:2])
         reach = np.maximum(reach, profile.bounds.reach)
 
     terms = scale.count_terms(x, cotangent, reach, shape, is_deployed(mode))
-    terms = scale.over_window(terms, x, cotangent) if windowed else terms
+    totals = (sizes_of.totals() if by_element else {}) | {"bias": np.abs(cotangent).sum((1, 2))}
+    scales = {name: total * scale.growth(terms[name]) for name, total in totals.items()}
+    if windowed:
+        spread = window.scales(x, kernel, cotangent, shares, slopes, terms)
+        if by_element:  # a transform may be used, but only as far as the default method promises
+            allowed = dict.fromkeys(("kernel", "delay"), terms["meetings"] > 0) | {
+                "output": window.within_range(x, shape.taps),
+                "x": window.within_range(cotangent[:, ::-1], shape.taps)[:, ::-1],
+            }
+            share = scale.ROUNDINGS_PER_SLOPE / window.CEILING
+            spread = {k: np.maximum(s * allowed[k], share * scales[k]) for k, s in spread.items()}
+        # A direct sum may start from the bias, which is then in every partial sum.
+        spread["output"] = spread["output"] + np.abs(bias)[:, None, None] * (
+            1 + terms["output"] / window.CEILING
+        )
+        scales |= spread
     floor = scale.underflow(x, kernel, cotangent, sigma, shape, dtype, rule, windowed)
-    totals = sizes_of.totals() | {"bias": np.abs(cotangent).sum((1, 2))}
     return {
-        name: Exact(value, totals[name] * scale.growth(terms[name]) + floor[name])
-        for name, value in values.totals().items()
+        name: Exact(value, scales[name] + floor[name]) for name, value in values.totals().items()
     }
 
 

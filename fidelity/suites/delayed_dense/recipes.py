@@ -26,6 +26,20 @@ WEIGHTS = (
 )
 
 
+def _over_time(gain: Callable[[np.ndarray], np.ndarray]) -> Callable[..., np.ndarray]:
+    """Normal values, times a gain that is given the number of steps that remain."""
+    return lambda rng, size: (
+        PATTERNS["normal"](rng, size) * gain(np.arange(size[0])[::-1, None, None])
+    )
+
+
+SIGNALS = PATTERNS | {
+    "early": _over_time(lambda left: 3 * left >= 2 * left.max()),
+    "late": _over_time(lambda left: 3 * left <= left.max()),
+    "fading": _over_time(lambda left: np.ldexp(1.0, -np.minimum(left, 40))),
+}
+
+
 def _steps(rng: RandomState, size: Size, last: int, parts: int) -> np.ndarray:
     return rng.randint(0, last * parts + 1, size) / parts
 
@@ -37,7 +51,7 @@ def _halves(rng: RandomState, size: Size, last: int) -> np.ndarray:
 def _beside(rng: RandomState, delay: np.ndarray, last: int) -> np.ndarray:
     """From one float32 rounding to a hundredth of a step away."""
     gap = np.spacing(np.maximum(delay, 0.25).astype(np.float32)).astype(float)
-    gap = np.minimum(gap * 4.0 ** rng.randint(0, 9, delay.shape), 0.01)
+    gap = np.minimum(np.ldexp(gap, 2 * rng.randint(0, 9, delay.shape)), 0.01)
     return np.clip(delay + gap * rng.choice([-1, 1], delay.shape), 0, last)
 
 
@@ -102,9 +116,9 @@ def cook(recipe: Recipe, layout: Layout, rng: RandomState) -> Case:
         layout.mode,
         layout.target,
         taps,
-        x=np.ldexp(PATTERNS[recipe.x](rng, (steps, batch, inputs)), powers[0]),
+        x=np.ldexp(SIGNALS[recipe.x](rng, (steps, batch, inputs)), powers[0]),
         kernel=np.ldexp(PATTERNS[recipe.kernel](rng, (inputs, outputs)), powers[1]),
-        cotangent=np.ldexp(PATTERNS[recipe.cotangent](rng, (steps, batch, outputs)), powers[2]),
+        cotangent=np.ldexp(SIGNALS[recipe.cotangent](rng, (steps, batch, outputs)), powers[2]),
         # A bias far larger than the products would hide their errors.
         bias=np.ldexp(PATTERNS[recipe.bias](rng, (outputs,)), powers[0] + powers[1]),
         delay=DELAYS[recipe.delay](rng, (inputs, outputs), taps - 1),

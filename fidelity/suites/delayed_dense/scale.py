@@ -12,8 +12,6 @@ ROUNDINGS_PER_TERM = 16
 """The most roundings in one term of the output or of the input or weight gradient."""
 ROUNDINGS_PER_SLOPE = 20
 """The same for the delay gradient, whose terms take four more."""
-ROUNDINGS_PER_TRANSFORM = 16
-"""On the window scale, each of three transforms adds this much to the ceiling."""
 
 
 class Bounds(NamedTuple):
@@ -23,6 +21,8 @@ class Bounds(NamedTuple):
     slope: np.ndarray | None
     reach: np.ndarray
     """For each case, the most lags that are large enough to disturb one normaliser."""
+    shifted: np.ndarray | float = 0
+    """The part of `share` that comes from rounding the delay."""
 
 
 def bounds(
@@ -62,7 +62,8 @@ def bounds(
         + moved * (spread + share * total(spread))
     )
     reach = total(np.minimum(share / UNIT[dtype], 1)).max(axis=(1, 2, 3))
-    return Bounds(amplified + moved * share * np.abs(centred), slope * sharpness, reach)
+    shifted = moved * share * np.abs(centred)
+    return Bounds(amplified + shifted, slope * sharpness, reach, shifted)
 
 
 def growth(terms: np.ndarray) -> np.ndarray:
@@ -90,26 +91,7 @@ def count_terms(
         "kernel": meetings + normaliser,
         "delay": meetings + 3 * normaliser,
         "bias": asked.sum((1, 2)),
-    }
-
-
-def norm(values: np.ndarray) -> np.ndarray:
-    """The 2-norm over time, as one step. Scaling first keeps the squares from underflowing."""
-    peak = np.abs(values).max(1, keepdims=True)
-    return peak * np.linalg.norm(values / np.where(peak > 0, peak, 1), axis=1, keepdims=True)
-
-
-def over_window(
-    terms: dict[str, np.ndarray], x: np.ndarray, cotangent: np.ndarray
-) -> dict[str, np.ndarray]:
-    """A transform sums over every channel and recording that is ever active, at every step."""
-    fired, asked = x.any(1).astype(float), cotangent.any(1).astype(float)
-    recordings = fired.swapaxes(1, 2) @ asked
-    return terms | {
-        "output": terms["output"].max(1, keepdims=True) + fired.sum(2)[:, None, :, None],
-        "x": terms["x"].max(1, keepdims=True) + asked.sum(2)[:, None, :, None],
-        "kernel": terms["kernel"] + recordings,
-        "delay": terms["delay"] + recordings,
+        "meetings": meetings,
     }
 
 

@@ -11,6 +11,8 @@ GAUSSIAN = "gaussian"
 DEPLOYED = "deployed"
 WINDOW = "-window"
 """Ends the name of a mode whose errors are measured against the whole recording."""
+DEFAULT = "default"
+"""Gaussian delays, by whichever method the layer picks when it is not told."""
 HALVES = ("bfloat16", "float16")
 
 

@@ -5,15 +5,17 @@ import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fidelity.backends.call import Call
 from fidelity.backends.subject import Source, Subject
 from fidelity.cases.case import Case, Target
+from fidelity.ledger.schema import Row
 from fidelity.suite import Answers, Departure, Exact, Oracle, Suite
-from fidelity.suites.delayed_dense import corpus, examples, oracle, rules, scale
+from fidelity.suites.delayed_dense import corpus, examples, oracle, rules, scale, window
 from fidelity.suites.delayed_dense.domain import LayerDomain
 from fidelity.suites.delayed_dense.inputs import LayerInputs
-from fidelity.suites.delayed_dense.shape import DEPLOYED, GAUSSIAN, WINDOW, is_deployed
+from fidelity.suites.delayed_dense.shape import DEFAULT, DEPLOYED, GAUSSIAN, WINDOW, is_deployed
 
 LAYERS = Path(__file__).parent / "layers"
 
@@ -25,8 +27,8 @@ QUANTITIES = {
     "bias": "bias gradient",
 }
 DIFFERENTIATED = ("x", "kernel", "delay", "bias")
-METHODS = {GAUSSIAN: "direct", DEPLOYED: "auto", GAUSSIAN + WINDOW: "spectral"}
-"""How sparx runs in each mode. Together these are all the routes that `auto` can take."""
+METHODS = {DEFAULT: "auto", GAUSSIAN: "direct", DEPLOYED: "auto", GAUSSIAN + WINDOW: "spectral"}
+"""How sparx runs in each mode."""
 
 
 def call(case: Case) -> Call:
@@ -49,9 +51,7 @@ _CEILINGS = dict.fromkeys(QUANTITIES, scale.ROUNDINGS_PER_TERM) | {
 ELEMENT = Oracle(functools.partial(_exact, rules.DEFINITION), QUANTITIES, _CEILINGS)
 _WINDOW = replace(
     ELEMENT,
-    ceiling={
-        k: n + 3 * scale.ROUNDINGS_PER_TRANSFORM * (k != "bias") for k, n in _CEILINGS.items()
-    },
+    ceiling={k: n + window.FURTHER_ROUNDINGS * (k != "bias") for k, n in _CEILINGS.items()},
 )
 
 
@@ -80,6 +80,30 @@ def _for_users(ending: str) -> LayerInputs:
     return LayerInputs([mark._replace(mode=mark.mode + ending) for mark in marks], stated=True)
 
 
+def _audited(suite: Suite) -> Suite:
+    """A claim is about sparx as people call it, so there it picks its method in every mode."""
+    ours = replace(SPARX, keywords={"": {"method": "auto"}})
+
+    def exact(suite: Suite, cases: Sequence[Case], target: Target, answers: Answers) -> Any:
+        found = dict(ELEMENT.exact(suite, cases, target, answers))
+        moved = [Case(case.layout._replace(mode=DEFAULT), case.arrays) for case in cases]
+        times = window.CEILING / scale.ROUNDINGS_PER_TERM
+        for subject in (each for each in answers if each.name == ours.name):
+            found[subject] = {
+                path: Exact(each.value, each.scale * times)
+                for path, each in oracle.exact(moved).items()
+            }
+        return found
+
+    oracles = {**suite.oracles, GAUSSIAN: replace(ELEMENT, exact=exact)}
+    return replace(suite, subjects=(ours, DCLS), oracles=oracles)
+
+
+def _upgrade(row: Row) -> Row | None:
+    """Format 1 had a blunter window scale, so its limits mean nothing on this one."""
+    return None if row.mode.endswith(WINDOW) else row
+
+
 SPARX = Subject(
     "sparx",
     Source("jax", LAYERS / "sparx_layer.py", "layer"),
@@ -91,9 +115,10 @@ DCLS = Subject("dcls", Source("torch", LAYERS / "dcls_layer.py", "layer"))
 
 SUITE = Suite(
     "delayed-dense",
-    LayerInputs(corpus.LANDMARKS + corpus.SPECTRAL, stated=False),
+    LayerInputs(corpus.LANDMARKS + corpus.SPECTRAL + corpus.AS_TRAINED, stated=False),
     (SPARX, DCLS),
-    {GAUSSIAN: ELEMENT, DEPLOYED: ELEMENT, GAUSSIAN + WINDOW: _WINDOW, DEPLOYED + WINDOW: _WINDOW},
+    {GAUSSIAN: ELEMENT, DEPLOYED: ELEMENT}
+    | dict.fromkeys((GAUSSIAN + WINDOW, DEPLOYED + WINDOW, DEFAULT), _WINDOW),
     reference=DCLS,
     departures=departures("dcls"),
     call=call,
@@ -104,6 +129,8 @@ SUITE = Suite(
     domain=LayerDomain,
     # By name, since it imports both frameworks.
     plants=lambda suite: pkgutil.resolve_name(f"{__package__}.planted.catalogue:plants")(suite),
+    upgrade=_upgrade,
+    audited=_audited,
     libraries=("DCLS",),
     check_cases=2000,
     record_cases=60_000,

@@ -1,7 +1,7 @@
 """A user's checkpoint on their recordings, through both networks as deployed."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,51 +24,117 @@ from fidelity.search import failures, results
 from fidelity.search.plan import run_cases
 from fidelity.search.tally import Tally
 from fidelity.suite import Answers, Exact, Oracle, Suite
-from fidelity.suites.snn_delays import torch_network
+from fidelity.suites.snn_delays import assumptions, torch_network
 from fidelity.suites.snn_delays.sparx_network import observed
 from fidelity.suites.snn_delays.suite import SUITE
-from sparx.datasets import Recordings, read_shd
-from sparx.interop.snn_delays import from_state_dict, read_state_dict
+from sparx.datasets import BINNINGS, Recordings, class_numbers, read_shd
+from sparx.interop.snn_delays import Checkpoint, from_state_dict, read_checkpoint
+from sparx.models import SpikingMLP
 
-CHUNK = 16
+CHUNK = 64
 
 
-def _recordings(path: Path) -> tuple[Recordings, bool]:
+def _recordings(path: Path, reading: Mapping[str, Any]) -> tuple[Recordings, bool]:
     """The recordings, and whether they have labels."""
     if path.suffix.lower() != ".npz":
-        return read_shd(path), True
+        return read_shd(path, **reading), True
     arrays = CaseFile.read(path).arrays
     x = arrays.get("x", np.empty(0))
     if x.ndim not in (2, 3) or not x.size or x.dtype.kind not in "biuf" or not np.isfinite(x).all():
         raise ValueError(f"{path} must hold finite numbers x of shape [T, B, in] or [T, in]")
     x = x.reshape(len(x), -1, x.shape[-1])
-    labels = arrays.get("labels", np.zeros(x.shape[1])).ravel()
+    labels = np.atleast_1d(arrays.get("labels", np.zeros(x.shape[1])))
+    try:
+        labels = class_numbers(labels.ravel() if labels.size == x.shape[1] else labels)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
     if len(labels) != x.shape[1]:
         raise ValueError(f"{path} has {x.shape[1]} recordings and {len(labels)} labels")
     return Recordings(list(x.swapaxes(0, 1)), labels), "labels" in arrays
 
 
-def compare(checkpoint: Path, inputs: Path, taps: int) -> SuiteRun:
-    """Each layer's rows, with notes on spikes and predictions."""
+def _reading(checkpoint: Checkpoint, binning: str | None) -> dict[str, Any]:
+    stored = checkpoint.recorded
+    found: dict[str, Any] = {
+        key: stored[key] for key in ("binning", "step_ms", "pool") if key in stored
+    }
+    if binning and found.setdefault("binning", binning) != binning:
+        raise ValueError(f"it was trained with binning {found['binning']}, not {binning}")
+    return found
+
+
+def _batches(data: Recordings, size: int) -> Iterator[np.ndarray]:
+    """A few recordings at a time, each padded as its batch of `size` would be."""
+    for start in range(0, len(data.labels), size):
+        end = min(start + size, len(data.labels))
+        steps = max(map(len, data.counts[start:end]))
+        for first in range(start, end, CHUNK):
+            x = data.batch(range(first, min(first + CHUNK, end)))
+            yield np.pad(x, ((0, steps - len(x)), (0, 0), (0, 0)))
+
+
+def _accuracies(model: SpikingMLP, variables: Any, binned: Mapping[str, Recordings]) -> str:
+    @jax.jit
+    def predict(variables: Any, x: Any) -> Any:
+        membrane: Any = model.apply(variables, x)
+        return jax.nn.softmax(membrane).sum(0).argmax(1)
+
+    shares = []
+    for binning, data in binned.items():
+        made = np.concatenate([predict(variables, x) for x in _batches(data, len(data.labels))])
+        shares.append(f"{np.mean(made == data.labels):.2%} with --binning {binning}")
+    return " and ".join(shares)
+
+
+def compare(
+    path: Path,
+    inputs: Path,
+    taps: int | None,
+    recipe: str | None,
+    tau_ms: float | None,
+    binning: str | None,
+) -> SuiteRun:
+    """Each layer's rows, with notes on the settings, the spikes and the predictions."""
     try:
-        state = read_state_dict(checkpoint)
-        model, variables = from_state_dict(state, taps)
-        data, labelled = _recordings(inputs)
+        checkpoint = read_checkpoint(path, taps, recipe, tau_ms)
+        model, variables = from_state_dict(*checkpoint[:3])
+        reading = _reading(checkpoint, binning and binning.lower())
+        data, labelled = _recordings(inputs, reading)
     except (ValueError, OSError) as error:
-        raise CannotJudge(str(error)) from None
+        raise CannotJudge(str(error).replace("taps and tau_ms", "--taps and --tau-ms")) from None
+    state, recorded = checkpoint.state, checkpoint.recorded
     if (given := data.counts[0].shape[1]) != (wanted := state["model.0.weight"].shape[1]):
         raise CannotJudge(f"{inputs} has {given} channels, and the network takes {wanted}")
+    if data.labels.max() >= model.classes:
+        raise CannotJudge(
+            f"{inputs} has the label {data.labels.max()}, and the network {model.classes} classes"
+        )
+    told = (
+        "as the file records" if recorded else "as given" if recipe or tau_ms else "assumed: SHD's"
+    )
+    notes = [f"{checkpoint.taps} taps and a tau of {checkpoint.tau_ms:g} ms ({told})"]
+    guessed = data.reading and "binning" not in reading
+    others = {name: read_shd(inputs, binning=name) for name in BINNINGS[1:] if guessed}
+    binned = {data.reading.get("binning", ""): data} | others
+    notes.append(assumptions.against_statistics(path, checkpoint, binned, bool(recorded or tau_ms)))
+    if guessed:
+        notes.append(f"binning fixed (assumed); sparx has {_accuracies(model, variables, others)}")
+    elif data.reading:
+        told = "as the file records" if "binning" in recorded else "as given"
+        notes.append(f"binning {reading['binning']} ({told})")
     variables, last = jax.tree.map(np.float32, variables), len(model.hidden)
-    network = torch_network.from_state_dict(state, taps, torch.float32).requires_grad_(False)
+    network = torch_network.from_state_dict(
+        state, checkpoint.taps, torch.float32, tau_ms=checkpoint.tau_ms
+    ).requires_grad_(False)
     network.deploy()
 
     def in_sparx(x: Any) -> dict[str, Any]:
         found: Any = model.apply(variables, x, capture_intermediates=True)
-        return _charged(observed(model, found[1]["intermediates"]), last, jax.numpy.concatenate)
+        return _charged(observed(model, found[1]["intermediates"]), last, 1 - 1 / network.tau)
 
     def in_torch(x: Any) -> dict[str, Any]:
         network(x)
-        return _charged(network.seen, last, torch.cat)
+        return dict(network.seen)
 
     theirs, counts = Subject("torch", Source.of(("torch", in_torch))), _Counts(last)
     names = [*(f"layer {n + 1}" for n in range(last)), "readout"]
@@ -84,24 +150,22 @@ def compare(checkpoint: Path, inputs: Path, taps: int) -> SuiteRun:
         reference=theirs,
         call=lambda case: Call(case.arrays),
     )
-    steps, total, tally = max(map(len, data.counts)), len(data.labels), Tally()
-    for first in range(0, total, CHUNK):
-        x = data.batch(range(first, min(first + CHUNK, total))).astype(np.float32)
-        x = np.pad(x, ((0, steps - len(x)), (0, 0), (0, 0)))  # as one batch would be
+    total, tally = len(data.labels), Tally()
+    for x in _batches(data, recorded.get("batch", total) if data.reading else total):
         tally.merge(run_cases(suite, [Case(Layout("deployed", Target(), ()), {"x": x})]))
     tally.cases = total
     run = results.suite_run(suite, tally, environment.describe(suite))
     found = [failures.failure(suite, group, False)[0] for group in failures.groups(suite, tally)]
-    notes = [*run.notes, *counts.notes(data.labels if labelled else None)]
+    notes = [*run.notes, *notes, *counts.notes(data.labels if labelled else None)]
     return run.model_copy(update={"failures": found, "notes": notes})
 
 
-def _charged(seen: dict[str, Any], last: int, join: Any) -> dict[str, Any]:
+def _charged(seen: dict[str, Any], last: int, kept: float) -> dict[str, Any]:
     """`seen`, with each layer's membrane as it is before a spike resets it."""
     for n in range(last + 1):
         membrane = seen[f"{n} membrane"]
-        before = join([0 * membrane[:1], membrane[:-1]])
-        seen = seen | {f"{n} charged": (1 - 1 / torch_network.TAU) * before + seen[f"{n} current"]}
+        before = jax.numpy.concatenate([0 * membrane[:1], membrane[:-1]])
+        seen = seen | {f"{n} charged": kept * before + seen[f"{n} current"]}
     return seen
 
 
@@ -120,7 +184,7 @@ class _Counts:
 
         The step at which a spike first differs is included, so it passes only within rounding.
         """
-        reference, seen = Reference(suite, cases[0]), []
+        reference, seen = Reference(suite, cases[0], capped=False), []
         found: dict[Subject, dict[str, Exact]] = {}
         for subject, (answer,) in answers.items():
             values = answer.values if isinstance(answer, Answer) else reference.walk.values

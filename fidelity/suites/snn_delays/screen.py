@@ -32,19 +32,53 @@ def exact(
     scales = {p: CEILING**2 * unit * np.abs(v) + LIMITS["float64"][2] for p, v in values.items()}
     for path in (path for path in scales if path.endswith(("delays", "loss"))):
         scales[path] += unit * call.keywords["taps"]  # differences of numbers about that large
+    doubtful = np.ones(len(case["x"]), bool)
     for n in range(MOST_RUNS * (len(given) == len(answers))):
         moved = suite.reference.run(_moved(call, SHAKE * unit, n)).values
         for path, value in values.items():
             scales[path] = np.maximum(scales[path], 2 * CEILING / SHAKE * gap(moved[path], value))
         # A scale anywhere near the values means that a spike has flipped, which needs counting.
         if any((scales[p] > unit**0.5 * (np.abs(v) + 1)).any() for p, v in values.items()):
+            doubtful[:] = True
             break
         with np.errstate(over="ignore"):
-            worst = max((gap(g[p], v) / scales[p]).max() for g in given for p, v in values.items())
-        if worst <= measured.DOUBT or (worst > PLAINLY_WRONG and n == MOST_RUNS - 1):
-            found = {p: Exact(v[None], scales[p][None] / unit) for p, v in values.items()}
-            return dict.fromkeys(answers, found)
-    return measured.exact(suite, cases, target, answers)
+            scores = [gap(g[p], v) / scales[p] for g in given for p, v in values.items()]
+        worst = np.max([each.reshape(len(each), -1).max(1) for each in scores], axis=0)
+        doubtful = worst > measured.DOUBT
+        if not doubtful.any() or (worst.max() > PLAINLY_WRONG and n == MOST_RUNS - 1):
+            doubtful[:] = False
+            break
+    found = {p: Exact(v[None], scales[p][None] / unit) for p, v in values.items()}
+    if not doubtful.any():
+        return dict.fromkeys(answers, found)
+
+    # No step depends on a later one, so the walk ends with the last that is in doubt.
+    steps = np.flatnonzero(doubtful)[-1] + 1
+    start = Case(case.layout, {**case.arrays, **{k: case[k][:steps] for k in ("x", "labels")}})
+    cut = {
+        subject: [
+            Answer({p: v[:steps] for p, v in a.values.items()}) if isinstance(a, Answer) else a
+        ]
+        for subject, (a,) in answers.items()
+    }
+    return {
+        subject: {path: _joined(first, found[path]) for path, first in walked.items()}
+        for subject, walked in measured.exact(suite, [start], target, cut).items()
+    }
+
+
+def _joined(first: Exact, whole: Exact) -> Exact:
+    """`whole`, with `first` in place of its first steps."""
+
+    def join(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.concatenate([a, b[:, a.shape[1] :]], 1)
+
+    nothing = np.zeros(whole.value.shape, bool)
+    return first._replace(
+        value=join(first.value, whole.value),
+        scale=join(first.scale, whole.scale),
+        unjudged={why: join(mask, nothing) for why, mask in first.unjudged.items()},
+    )
 
 
 def _moved(call: Call, size: float, seed: int) -> Call:

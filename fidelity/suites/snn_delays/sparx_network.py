@@ -24,7 +24,7 @@ def observed(model: SpikingMLP, intermediates: Any) -> dict[str, jax.Array]:
 
 
 def lock_step(
-    x: jax.Array, labels: jax.Array, *layers: jax.Array, taps: int
+    x: jax.Array, labels: jax.Array, *layers: jax.Array, taps: int, epochs: int, learns: bool
 ) -> dict[str, jax.Array]:
     """As `torch_network.lock_step`."""
     widths, key = [kernel.shape[1] for kernel in layers[::2]], jax.random.key(0)
@@ -53,6 +53,7 @@ def lock_step(
             )
         return state, seen
 
-    schedule = [recipe.rates(epoch, len(x), taps) for epoch in range(len(x))]
+    schedule = [recipe.rates(epoch, epochs, taps) for epoch in range(len(x))]
+    schedule = [now if learns else now._replace(weights=0, delays=0) for now in schedule]
     rates = jax.tree.map(lambda *each: jnp.array(each, x.dtype), *schedule)
     return jax.lax.scan(advance, recipe.start(variables), (x, labels, rates))[1]

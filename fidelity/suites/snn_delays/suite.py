@@ -1,4 +1,4 @@
-"""Both networks take the same optimiser steps in float64, and everything in them is compared."""
+"""Both networks take the same optimiser steps, and everything in them is compared."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -15,8 +15,8 @@ from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.inputs import Input, Inputs
 from fidelity.scales import measured
 from fidelity.search.judge import judge
-from fidelity.suite import Plant, Suite
-from fidelity.suites.snn_delays import screen
+from fidelity.suite import Oracle, Plant, Suite
+from fidelity.suites.snn_delays import default, screen
 
 HERE = Path(__file__).parent
 TORCH = Subject("torch", Source("torch", HERE / "torch_network.py", "lock_step"))
@@ -48,6 +48,16 @@ QUANTITIES = {
     **_each((0, 1), "weights", "delays", "norm"),
     **_each((2,), "weights", "delays"),
 }
+TRAINING, DEFAULT = "training", "default"
+"""Many steps in float64, and three in float32 at sizes where the default method is the transform.
+
+Adam would amplify float32's rounding without bound, so those three only follow sigma's schedule.
+"""
+_UP_TO_GRADIENTS = {
+    path: name
+    for path, name in QUANTITIES.items()
+    if not name.endswith(("weights", "delays", "norm", "1 membrane", "2 membrane"))
+}
 
 
 # Delays and labels are stored as shares of their range. `lags` only carries the size K.
@@ -77,7 +87,10 @@ SIZES = {
 class NetworkInputs(Inputs):
     def landmarks(self) -> Sequence[Layout]:
         shapes = (8, 9, 1, 3, 4, 5, 2, 5), (24, 14, 3, 6, 8, 7, 3, 25)
-        return [Layout("training", self.targets[0], shape) for shape in shapes]
+        return [
+            *(Layout(TRAINING, Target("float64"), shape) for shape in shapes),
+            Layout(DEFAULT, Target(), (8, 60, 4, 16, 16, 16, 10, 63)),
+        ]
 
     def corpus(self, layout: Layout) -> tuple[list[Case], list[Case]]:
         # No everyday cases: the amplified error varies too much between machines to show drift.
@@ -94,7 +107,7 @@ class NetworkInputs(Inputs):
         return self.assemble(layout, {**case.arrays, "x": np.round(case["x"])})
 
     def cost(self, layout: Layout) -> float:
-        return 20 * layout.shape[0]
+        return 20 * layout.shape[0] * (3 if layout.mode == DEFAULT else 1)
 
 
 def _call(case: Case) -> Call:
@@ -105,7 +118,10 @@ def _call(case: Case) -> Call:
         for name in ARRAYS
         if name != "lags"
     } | {"labels": np.minimum(case["labels"] * classes, classes - 1).astype(np.int64)}
-    return Call(arguments, keywords={"taps": taps})
+    epochs, learns = case.layout.shape[0], case.layout.mode == TRAINING
+    if not learns:
+        epochs, arguments = 8, arguments | {name: arguments[name][:3] for name in ("x", "labels")}
+    return Call(arguments, keywords={"taps": taps, "epochs": epochs, "learns": learns})
 
 
 def _first_to_diverge(suite: Suite, subject: Subject, case: Case) -> str | None:
@@ -138,12 +154,20 @@ def _plants(suite: Suite) -> list[Plant]:
 
 SUITE = Suite(
     "snn-delays",
-    NetworkInputs(ARRAYS, SIZES, ("training",), (Target("float64"),)),
+    NetworkInputs(ARRAYS, SIZES, (TRAINING, DEFAULT), (Target("float64"), Target())),
     (SPARX,),
     {
-        "training": dataclasses.replace(
+        TRAINING: dataclasses.replace(
             measured.oracle(QUANTITIES, TORCH.name), exact=screen.exact, explain=_first_to_diverge
-        )
+        ),
+        DEFAULT: Oracle(
+            default.exact,
+            _UP_TO_GRADIENTS,
+            default.CEILING,
+            "measured",
+            TORCH.name,
+            _first_to_diverge,
+        ),
     },
     reference=TORCH,
     call=_call,

@@ -14,8 +14,6 @@ from torch import Tensor, nn
 logging.getLogger("torch._library.triton").setLevel(logging.ERROR)  # it reports having no GPU
 from spikingjelly.activation_based import functional, layer, neuron, surrogate  # noqa: E402
 
-TAU = (10.05 + 1e-9) / 10
-
 
 class Network(nn.Module):
     """`defect` plants one of the suite's defects. `exact` cancels DCLS's 1e-7 in the normaliser."""
@@ -27,16 +25,18 @@ class Network(nn.Module):
         dropout: float = 0,
         exact: bool = False,
         defect: str = "",
+        tau_ms: float = 10.05,
     ) -> None:
         super().__init__()
         self.taps, self.exact, self.defect = taps, exact, defect
+        self.tau = tau = (tau_ms + 1e-9) / 10
         modules: list[nn.Module] = []
         for n in range(1, len(widths)):
             hidden = n < len(widths) - 1
             cell = neuron.LIFNode(
-                tau=float(1 / (1 - torch.e ** (-1 / TAU)))
+                tau=float(1 / (1 - torch.e ** (-1 / tau)))
                 if defect == "wrong tau convention"
-                else TAU,
+                else tau,
                 decay_input=False,
                 v_threshold=1.0 if hidden else 1e9,
                 v_reset=None if defect == "subtractive reset" else 0.0,
@@ -65,6 +65,8 @@ class Network(nn.Module):
             cell: Any = self.model[4 * n + 1 + hidden]
             spikes = cell(x)
             self.seen |= {f"{n} current": x, f"{n} membrane": cell.v_seq, f"{n} spikes": spikes}
+            before = torch.cat([torch.zeros_like(x[:1]), cell.v_seq[:-1]]).detach()
+            self.seen[f"{n} charged"] = (1 - 1 / self.tau) * before + x.detach()
             x = self.model[4 * n + 3](spikes) if hidden else cell.v_seq
         return x
 
@@ -145,16 +147,27 @@ def from_state_dict(
 
 
 def lock_step(
-    x: Tensor, labels: Tensor, *layers: Tensor, taps: int, defect: str = ""
+    x: Tensor,
+    labels: Tensor,
+    *layers: Tensor,
+    taps: int,
+    epochs: int,
+    learns: bool,
+    defect: str = "",
 ) -> dict[str, Tensor]:
-    """Train on each of `x`'s batches in turn, one to an epoch. `layers` are kernels and delays."""
+    """Train on each of `x`'s batches in turn, one to an epoch. `layers` are kernels and delays.
+
+    Unless it `learns`, the rates are 0, and only sigma and the running statistics change.
+    """
     middle, state = taps - 1 - taps // 2, {}
     for n, (kernel, delay) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
         state[f"model.{4 * n}.weight"] = kernel.T[:, :, None]
         state[f"model.{4 * n}.P"] = (middle - delay).T[None, :, :, None]
     network = from_state_dict(state, taps, x.dtype, exact=True, defect=defect)
-    trainer, history = Trainer(network, len(x)), []
+    trainer, history = Trainer(network, epochs), []
     for batch, targets in zip(x, labels, strict=True):
+        for group in () if learns else (g for o in trainer.optimisers for g in o.param_groups):
+            group["lr"] = 0
         seen = {"loss": trainer.step(batch, targets)} | network.seen
         for n, s in enumerate(network.synapses):
             seen |= {

@@ -1,0 +1,74 @@
+"""What lets `auto` use the transform, whose noise spreads over a whole block of steps.
+
+An operand whose steps differ widely in size goes another way, and noise is cleared from every
+result that nothing reaches. Left there, Adam would scale it up into full steps.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+RANGE = 128
+"""The largest ratio between two steps of a recording that is left to the transform."""
+LARGEST = 1e18
+"""Past this, a transform could overflow where the result does not."""
+
+
+def _sizes(x: jax.Array) -> jax.Array:
+    """Each step's largest magnitude."""
+    return jnp.maximum(x.max(2), -x.min(2)).astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def is_tame(x: jax.Array) -> jax.Array:
+    """Whether `x` is finite, and no step is large enough to swamp another in its recording."""
+    size = _sizes(x)
+    quietest = jnp.where(size == 0, LARGEST / RANGE, size).min(0, keepdims=True)
+    within = size <= RANGE * jnp.minimum(quietest, LARGEST / RANGE)
+    return within.all() & jnp.isfinite(x.sum(dtype=size.dtype))  # XLA's maximum may drop NaN
+
+
+def reached_steps(
+    y: jax.Array, x: jax.Array, taps: jax.Array, pads: tuple[int, int], backward: bool
+) -> jax.Array:
+    """`y`, which is `slide` of the rest, cleared where no active step reaches it by any synapse."""
+
+    def reach(active: jax.Array) -> jax.Array:
+        active, width = jnp.pad(active, (pads, (0, 0), (0, 0))), 1
+        while width < len(taps):
+            step = min(width, len(taps) - width)
+            active, width = active[step:] | active[:-step], width + step
+        return active
+
+    def by_synapse(y: jax.Array) -> jax.Array:
+        synapses = (joined.T if backward else joined).astype(jnp.float32)
+        return jnp.where(reach(x != 0).astype(jnp.float32) @ synapses[None] > 0, y, 0)
+
+    joined, steps = jnp.abs(taps).max(0) != 0, reach(_sizes(x)[:, :, None] != 0)
+    return jax.lax.cond(joined.all(), lambda y: jnp.where(steps, y, 0), by_synapse, y)
+
+
+def reached_lags(
+    overlap: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array, y: jax.Array, lead: int
+) -> jax.Array:
+    """`overlap(x, y)`, cleared at each lag where an input and an output are never both active."""
+    taps = overlap(x, y)
+    lags = len(taps)
+    # The steps of `y` at which some output is active, and those at which all are.
+    active = jnp.stack([_sizes(y) != 0, jnp.abs(y).min(2) != 0]).astype(x.dtype)
+    active = jnp.pad(active, ((0, 0), (lags - 1 - lead, lags - 1), (0, 0)))
+
+    def meetings(lag: jax.Array) -> jax.Array:
+        return jnp.tensordot(jax.lax.dynamic_slice_in_dim(active, lag, len(x), 1), jnp.abs(x), 2)
+
+    met = jax.lax.map(meetings, jnp.arange(lags), batch_size=min(lags, max(32, x.shape[2]))) > 0
+
+    def by_synapse(taps: jax.Array) -> jax.Array:
+        # The transform itself counts the meetings, far closer than to a half.
+        counts = overlap(*((each != 0).astype(jnp.float32) for each in (x, y)))
+        return jnp.where(counts > 0.5, taps, 0)
+
+    def by_step(taps: jax.Array) -> jax.Array:
+        return jnp.where(met[:, 0, :, None], taps, 0)
+
+    return jax.lax.cond((met[:, 0] == met[:, 1]).all(), by_step, by_synapse, taps)
