@@ -58,7 +58,7 @@ class Reference:
         return cls._kept[case]
 
     def __init__(self, suite: Suite, case: Case, capped: bool = True) -> None:
-        """Estimates need not be `capped` in a program that carries no error far."""
+        """Estimates need not be `capped` if only those that pass no recurrence are used."""
         self.side, self.mode = suite.reference, case.layout.mode
         self.dtype = case.layout.target.dtype
         self.oracle, self.unit = suite.oracles[self.mode], UNIT[self.dtype]

@@ -12,7 +12,7 @@ import torch
 
 from fidelity import environment
 from fidelity.backends.call import Answer, Call
-from fidelity.backends.rounding import CEILING
+from fidelity.backends.rounding import CEILING, LIMITS
 from fidelity.backends.subject import Source, Subject
 from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.files import CaseFile
@@ -127,16 +127,17 @@ def compare(
         state, checkpoint.taps, torch.float32, tau_ms=checkpoint.tau_ms
     ).requires_grad_(False)
     network.deploy()
+    kept = 1 - 1 / network.tau
 
     def in_sparx(x: Any) -> dict[str, Any]:
         found: Any = model.apply(variables, x, capture_intermediates=True)
-        return _charged(observed(model, found[1]["intermediates"]), last, 1 - 1 / network.tau)
+        return _charged(observed(model, found[1]["intermediates"]), last, kept)
 
     def in_torch(x: Any) -> dict[str, Any]:
         network(x)
         return dict(network.seen)
 
-    theirs, counts = Subject("torch", Source.of(("torch", in_torch))), _Counts(last)
+    theirs, counts = Subject("torch", Source.of(("torch", in_torch))), _Counts(last, kept)
     names = [*(f"layer {n + 1}" for n in range(last)), "readout"]
     quantities = {f"output.{n} charged": f"{name} membrane" for n, name in enumerate(names)}
     suite = replace(
@@ -172,8 +173,8 @@ def _charged(seen: dict[str, Any], last: int, kept: float) -> dict[str, Any]:
 class _Counts:
     """The oracle, which also counts spikes and predictions as it sees both sides' answers."""
 
-    def __init__(self, last: int) -> None:
-        self.last = last
+    def __init__(self, last: int, kept: float) -> None:
+        self.last, self.kept = last, kept
         self.spikes = np.zeros((last, 2), int)
         self.predictions: dict[str, list[int]] = defaultdict(list)
 
@@ -185,6 +186,7 @@ class _Counts:
         The step at which a spike first differs is included, so it passes only within rounding.
         """
         reference, seen = Reference(suite, cases[0], capped=False), []
+        scales = [self._scale(reference, n) for n in range(self.last + 1)]
         found: dict[Subject, dict[str, Exact]] = {}
         for subject, (answer,) in answers.items():
             values = answer.values if isinstance(answer, Answer) else reference.walk.values
@@ -200,9 +202,7 @@ class _Counts:
                         parted[..., None] | (differ.cumsum(0) > differ)
                     )[None]
                 }
-                found[subject][path] = Exact(
-                    value[None], reference.rounding[path][None] / target.unit, after
-                )
+                found[subject][path] = Exact(value[None], scales[n][None] / target.unit, after)
                 parted = parted | (differ.any(2).cumsum(0) > 0)
             readout = torch.tensor(values[f"output.{self.last} membrane"])
             self.predictions[subject.name] += readout.softmax(2).sum(0).argmax(1).tolist()
@@ -210,6 +210,17 @@ class _Counts:
         for n, (ours, theirs) in enumerate(zip(*seen, strict=True)):
             self.spikes[n] += np.count_nonzero(ours != theirs), np.count_nonzero(theirs)
         return found
+
+    def _scale(self, reference: Reference, layer: int) -> np.ndarray:
+        """The current's measured error, and a rounding of the membrane, leaking as that does.
+
+        SpikingJelly leaks by a subtraction, through which an estimate would grow without end.
+        """
+        charged, errors = reference.exact[f"output.{layer} charged"], reference.walk.errors
+        scale = errors[f"output.{layer} current"] + reference.unit * np.abs(charged)
+        for step in range(1, len(scale)):
+            scale[step] += self.kept * scale[step - 1] + reference.unit * np.abs(charged[step - 1])
+        return scale + LIMITS["float32"][2]
 
     def notes(self, labels: np.ndarray | None) -> list[str]:
         notes = [

@@ -1,16 +1,18 @@
 """The oracle for the network as it is trained: in float32, by the default method.
 
-That may be a transform, so each scale is the highest measured one in its window.
+That may be a transform, so an element's scale is the most that any in its window moves when the
+reference runs in float64 and makes an error of one float32 rounding in every operation.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from fidelity.backends.call import Answer
+from fidelity.backends.call import Answer, Watch
+from fidelity.backends.rounding import LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
-from fidelity.scales.reference import Reference
+from fidelity.scales.reference import gap
 from fidelity.suite import Answers, Exact, Suite
 from fidelity.suites.delayed_dense.window import CEILING
 
@@ -18,29 +20,42 @@ FLIPPED = "after a spike that rounding decided"
 _WINDOWED = ("current", "membrane", "weight gradient", "delay gradient")
 
 
+def _peak(path: str, values: np.ndarray) -> np.ndarray:
+    """Over time or over a neuron's inputs, and for a layer's few statistics over its neurons."""
+    axis = 1 if path.endswith(_WINDOWED) else -1
+    return values.max(axis, keepdims=True) if values.ndim > 1 else values
+
+
 def exact(
     suite: Suite, cases: Sequence[Case], target: Target, answers: Answers
 ) -> dict[Subject, dict[str, Exact]]:
     (case,) = cases
-    reference = Reference(suite, case, capped=False)  # a spike passes no error on
-    scales = {
-        path: error.max(1, keepdims=True) if path.endswith(_WINDOWED) else error
-        for path, error in reference.rounding.items()
-    }
+    call, unit = suite.call_on(case).lifted(target.dtype), target.unit
+    values = suite.reference.run(call).values
+    shaken = [
+        suite.reference.run(call, watch=Watch(target.dtype, unit, shake=1, seed=seed)).values
+        for seed in (0, 1)
+    ]
+    scales = {}
+    for path in suite.oracles[case.layout.mode].quantities:
+        # The lesser of the two, since a spike may have flipped in one.
+        moved = np.minimum(*(_peak(path, gap(run[path], values[path])) for run in shaken))
+        least = unit * _peak(path, np.abs(values[path])) + LIMITS[target.dtype][2]
+        scales[path] = np.full(1, unit) if path.endswith("spikes") else np.maximum(moved, least)
+
     found: dict[Subject, dict[str, Exact]] = {}
     for subject, (answer,) in answers.items():
-        parted, found[subject] = np.zeros(len(reference.exact["output.loss"]), bool), {}
-        for path, value in reference.exact.items():  # in the order in which a step computes them
+        parted, found[subject] = np.zeros(len(values["output.loss"]), bool), {}
+        for path, scale in scales.items():  # in the order in which a step computes them
             # Only the running statistics carry over to the next step.
             after = np.maximum.accumulate(parted) if path.endswith("buffers") else parted
-            unjudged = after.reshape(-1, *[1] * (value.ndim - 1))
+            unjudged = after.reshape(-1, *[1] * (values[path].ndim - 1))
             if path.endswith("spikes") and isinstance(answer, Answer) and path in answer.values:
-                current = path.replace("spikes", "current")
-                membrane = reference.walk.values[path.replace("spikes", "charged")]
-                close = np.abs(membrane - 1) <= CEILING * scales[current]
-                flipped = close & (answer.values[path] != value)
+                charged = values[path.replace("spikes", "charged")]
+                close = np.abs(charged - 1) <= CEILING * scales[path.replace("spikes", "current")]
+                flipped = close & (answer.values[path] != values[path])
                 unjudged = unjudged | (flipped.cumsum(1) > 0)
                 parted = parted | flipped.any((1, 2, 3))
-            scale = scales[path][None] / target.unit
-            found[subject][path] = Exact(value[None], scale, {FLIPPED: unjudged[None]})
+            reasons = {FLIPPED: unjudged[None]}
+            found[subject][path] = Exact(values[path][None], scale[None] / unit, reasons)
     return found
