@@ -12,9 +12,10 @@ from flax.typing import Dtype, PrecisionLike
 from jax.typing import ArrayLike
 
 from sparx import paper
+from sparx.conv.routes import Method
 from sparx.nn import LI, LIF, DelayedDense, stream
+from sparx.nn.arguments import asked_precision
 from sparx.nn.norm import BatchNorm
-from sparx.nn.routing import Method
 from sparx.surrogate import ATan
 
 _INITIALIZERS = {
@@ -164,6 +165,7 @@ class SpikingMLP(nn.Module):
             for field in ("use_bias", "dtype", "param_dtype", "precision")
         } | {"name": name, "kernel_init": _INITIALIZERS[self.weight_init]}
         if not max_delay:
+            options["precision"] = asked_precision(self.precision) or "highest"
             return nn.Dense(width, **options)(x)
         if self.extend:
             x = jnp.pad(x, ((0, max_delay // 2), (0, 0), (0, 0)))

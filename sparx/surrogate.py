@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 
@@ -38,9 +39,20 @@ class Sigmoid(Surrogate):
         return self.alpha * jax.nn.sigmoid(self.alpha * x) * jax.nn.sigmoid(-self.alpha * x)
 
 
-@jax.custom_jvp
-def _step(x: jax.Array, slope: jax.Array) -> jax.Array:
+def heaviside(x: jax.Array) -> jax.Array:
+    """The step itself, with no slope."""
     return jax.numpy.where(jax.numpy.isnan(x), x, (x >= 0).astype(x.dtype))
 
 
-_step.defjvps(lambda tangent, spikes, x, slope: slope * tangent, None)
+@jax.custom_jvp
+def _step(x: jax.Array, slope: jax.Array) -> jax.Array:
+    return heaviside(x)
+
+
+@_step.defjvp
+def _step_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    # Inside `scan`, JAX forgets this rule after using it once. So the spikes get a term that is 0
+    # and has the surrogate's slope, by the trapezoid rule, which holds to the third derivative.
+    (x, slope), fixed = primals, jax.lax.stop_gradient
+    moved = jax.numpy.where(jax.numpy.isfinite(x), x - fixed(x), 0)
+    return heaviside(x) + moved * (slope + fixed(slope)) / 2, slope * tangents[0]

@@ -4,6 +4,7 @@ An operand whose steps differ widely in size goes another way, and noise is clea
 result that nothing reaches. Left there, Adam would scale it up into full steps.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -42,14 +43,19 @@ def reached_steps(
 
     def by_synapse(y: jax.Array) -> jax.Array:
         synapses = (joined.T if backward else joined).astype(jnp.float32)
-        return jnp.where(reach(x != 0).astype(jnp.float32) @ synapses[None] > 0, y, 0)
+        paths = jnp.tensordot(reach(x != 0).astype(jnp.float32), synapses, 1, precision="highest")
+        return jnp.where(paths > 0, y, 0)
 
     joined, steps = jnp.abs(taps).max(0) != 0, reach(_sizes(x)[:, :, None] != 0)
     return jax.lax.cond(joined.all(), lambda y: jnp.where(steps, y, 0), by_synapse, y)
 
 
 def reached_lags(
-    overlap: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array, y: jax.Array, lead: int
+    overlap: Callable[[jax.Array, jax.Array], jax.Array],
+    x: jax.Array,
+    y: jax.Array,
+    lead: int,
+    loops: bool,
 ) -> jax.Array:
     """`overlap(x, y)`, cleared at each lag where an input and an output are never both active."""
     taps = overlap(x, y)
@@ -59,9 +65,12 @@ def reached_lags(
     active = jnp.pad(active, ((0, 0), (lags - 1 - lead, lags - 1), (0, 0)))
 
     def meetings(lag: jax.Array) -> jax.Array:
-        return jnp.tensordot(jax.lax.dynamic_slice_in_dim(active, lag, len(x), 1), jnp.abs(x), 2)
+        shifted = jax.lax.dynamic_slice_in_dim(active, lag, len(x), 1)
+        return jnp.tensordot(shifted, jnp.abs(x), 2, precision="highest")
 
-    met = jax.lax.map(meetings, jnp.arange(lags), batch_size=min(lags, max(32, x.shape[2]))) > 0
+    most = max(32, x.shape[2])  # so that no more is held than the size of `x`
+    in_turn = functools.partial(jax.lax.map, meetings, batch_size=most)
+    met = (in_turn if loops and lags > most else jax.vmap(meetings))(jnp.arange(lags)) > 0
 
     def by_synapse(taps: jax.Array) -> jax.Array:
         # The transform itself counts the meetings, far closer than to a half.

@@ -1,5 +1,7 @@
 """The deployed layer: each synapse reads one step, so it costs one multiplication a step."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -9,6 +11,25 @@ UNROLLED = 16
 """Inputs that are added in one pass over the output. XLA does not vectorise 9 to 15 of them."""
 RUN = 4096
 """About how many values a synapse reads at a stretch, so that one pass stays in the cache."""
+
+
+def as_convolution(
+    slide: Callable[..., jax.Array], x: jax.Array, taps: jax.Array, at_lag: jax.Array
+) -> jax.Array:
+    """For an accelerator. A NaN or an infinity must not meet the zeros between the lags."""
+    finite = jnp.isfinite(x)
+    y = slide(jnp.where(finite, x, 0), taps)
+
+    def poisoned(y: jax.Array) -> jax.Array:
+        def count(steps: jax.Array, synapses: jax.Array) -> jax.Array:
+            return jnp.round(slide(steps.astype(jnp.float32), synapses.astype(jnp.float32)))
+
+        arrived = count(~finite, at_lag)
+        signs = count(jnp.where(jnp.isinf(x), jnp.sign(x), 0), jnp.sign(taps))
+        poison = jnp.where(jnp.abs(signs) == arrived, signs * jnp.inf, jnp.nan)
+        return y + jnp.where(arrived > 0, poison, 0).astype(y.dtype)
+
+    return jax.lax.cond(finite.all(), lambda y: y, poisoned, y)
 
 
 def deliver(x: jax.Array, weight: jax.Array, start: jax.Array, lead: int, steps: int) -> jax.Array:

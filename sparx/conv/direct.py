@@ -1,6 +1,6 @@
 """The convolution term by term: exactly causal, and accurate element by element.
 
-Every convolution here has the layout NWC, WIO. Inside a loop or a branch, XLA's CPU backend
+Every convolution for a CPU has the layout NWC, WIO. Inside a loop or a branch, XLA's CPU backend
 sends any other layout to a fallback that is about 20 times slower.
 """
 
@@ -14,8 +14,32 @@ _LAYOUT = ("NWC", "WIO", "NWC")
 
 
 def _is_algorithm(precision: PrecisionLike) -> bool:
-    """XLA's convolution ignores one, so each lag then gets a matrix product of its own."""
     return isinstance(precision, jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset)
+
+
+def _by_products(
+    x: jax.Array, taps: jax.Array, pads: tuple[int, int], precision: PrecisionLike
+) -> jax.Array:
+    """XLA's convolution ignores a named algorithm, so then each lag gets a product of its own."""
+    padded, wide = jnp.pad(x, (pads, (0, 0), (0, 0))), jnp.promote_types(x.dtype, jnp.float32)
+    length = len(padded) - len(taps) + 1
+    parts = [
+        jnp.matmul(padded[k : k + length], tap[None], precision=precision).astype(wide)
+        for k, tap in enumerate(taps)
+    ]
+    return sum(parts[1:], parts[0]).astype(x.dtype)
+
+
+def plain_slide(
+    x: jax.Array, taps: jax.Array, pads: tuple[int, int], backward: bool, precision: PrecisionLike
+) -> jax.Array:
+    """`slide` for an accelerator: one ordinary convolution, with the batch as its batch."""
+    taps = taps.swapaxes(1, 2) if backward else taps[::-1]
+    if _is_algorithm(precision):
+        return _by_products(x, taps, pads, precision)
+    return jax.lax.conv_general_dilated(
+        x, taps, (1,), [pads], dimension_numbers=("WNC", "WIO", "WNC"), precision=precision
+    )
 
 
 def slide(
@@ -39,18 +63,7 @@ def slide(
         parts = [padded[k : k + length, :, k].astype(wide) for k in range(len(taps))]
         return sum(parts[1:], parts[0]).astype(x.dtype)
     if _is_algorithm(precision):
-        padded = jnp.pad(x, (pads, (0, 0), (0, 0)))
-        length = len(padded) - len(taps) + 1
-
-        def add(k: jax.Array, y: jax.Array) -> jax.Array:
-            part = jax.lax.dynamic_slice_in_dim(padded, k, length)
-            return y + jnp.matmul(
-                part, taps[k], precision=precision, preferred_element_type=y.dtype
-            )
-
-        wide = jnp.promote_types(x.dtype, jnp.float32)
-        start = jnp.zeros_like(x, wide, (length, batch, taps.shape[2]))
-        return jax.lax.fori_loop(0, len(taps), add, start).astype(x.dtype)
+        return _by_products(x, taps, pads, precision)
     # With time and batch flattened, one step is `batch` rows, and nothing needs transposing.
     y = jax.lax.conv_general_dilated(
         x.reshape(1, steps * batch, inputs),
@@ -73,13 +86,8 @@ def overlap(x: jax.Array, y: jax.Array, lead: int, precision: PrecisionLike) -> 
         )
 
     if _is_algorithm(precision):
-        padded = jnp.pad(x, ((lead, 0), (0, 0), (0, 0)))
-
-        def at(start: jax.Array) -> jax.Array:
-            part = jax.lax.dynamic_slice_in_dim(padded, start, len(y))
-            return jnp.einsum("tbi,tbo->io", part, y, precision=precision)
-
-        return jax.lax.map(at, jnp.arange(len(padded) - len(y), -1, -1))
+        taps = jnp.zeros_like(x, shape=(len(x) + lead - len(y) + 1, x.shape[2], y.shape[2]))
+        return jax.vjp(lambda w: _by_products(x, w[::-1], (lead, 0), precision), taps)[1](y)[0]
     # One operand has to be transposed, so let it be the smaller.
     if x.shape[2] <= y.shape[2] or not lead:
         return correlate(x, y, (lead, 0)).swapaxes(0, 1)[::-1]

@@ -41,6 +41,11 @@ def checked_precision(precision: PrecisionLike) -> PrecisionLike:
     return None if found is jax.lax.DotAlgorithmPreset.DEFAULT else found
 
 
+def asked_precision(precision: PrecisionLike) -> PrecisionLike:
+    """A layer's own precision, else the one that JAX was told to use everywhere, else None."""
+    return checked_precision(precision or jax.config.jax_default_matmul_precision)
+
+
 def checked_sigma(sigma: ArrayLike, synapses: tuple[int, ...]) -> np.ndarray | jax.Array:
     """`sigma` as a NumPy array when its value is known, or as the tracer that it is."""
     width = sigma if isinstance(sigma, jax.core.Tracer) else np.asarray(sigma)

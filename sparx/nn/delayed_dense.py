@@ -9,9 +9,10 @@ import numpy as np
 from flax.typing import Dtype, Initializer, PrecisionLike
 from jax.typing import ArrayLike
 
+from sparx.conv.routes import METHODS, Method
 from sparx.nn import stream
 from sparx.nn.arguments import checked_sigma, whole_number, working_dtype
-from sparx.nn.routing import METHODS, Method, Synapses, transmit
+from sparx.nn.routing import Synapses, transmit
 
 
 class DelayedDense(nn.Module):
@@ -32,8 +33,9 @@ class DelayedDense(nn.Module):
             input or a parameter is.
         param_dtype: The dtype of new parameters. Delays are never narrower than float32, since
             bfloat16 cannot tell 24 from 24.06.
-        precision: The precision of the products, as in `jax.lax.dot`. `HIGHEST`, or a named
-            algorithm, also rules out the spectral method.
+        precision: The precision of the products, as in `jax.lax.dot`. By default they are
+            accurate to their dtype on any platform. `HIGHEST`, or a named algorithm,
+            also rules out the spectral method.
         method: `"direct"` is exactly causal and accurate element by element. `"spectral"` is
             faster for all but short kernels, with an error relative to a window of time. `"auto"`
             takes whichever should be faster, and the direct one for any input or cotangent that

@@ -1,6 +1,7 @@
 """How a synapse spreads its weight over the lags 0 to `max_delay`."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax.typing import ArrayLike
 
 from sparx.conv.cost import even_parts
 from sparx.nn.arguments import checked_sigma, whole_number, working_dtype
+from sparx.platforms import looped_on_cpu
 
 LOOP_SIZE = 2**14
 
@@ -44,35 +46,42 @@ def spread(
     sharpness = jnp.broadcast_to(1 / (width * width), delay.shape)
     # A deployed synapse is the narrowest Gaussian, moved onto its nearest lag.
     fraction = jnp.where(sigma == 0, 0, centre - nearest)
+    valid = (sigma >= 0) & ~jnp.isnan(centre)
+
+    def shares(most: int, weight: jax.Array, fraction: jax.Array, sharpness: jax.Array) -> Any:
+        """Taking `most` lags at a time."""
+        turns, each = even_parts(max_delay + 1, most)
+        lags = np.arange(turns * each, dtype=delay.dtype).reshape(turns, each, *[1] * delay.ndim)
+
+        def density(lag: jax.Array) -> jax.Array:
+            # The exponent is relative to the nearest lag's. The largest density is then 1, so the
+            # sum cannot underflow, and the difference of squares is factored, so nothing cancels.
+            offset = lag - nearest[None]
+            value = jnp.exp(offset * (fraction[None] - offset / 2) * sharpness[None])
+            return jnp.where(lag <= max_delay, value, 0) if lags.size > max_delay + 1 else value
+
+        def gain(total: jax.Array) -> jax.Array:
+            # NaN is put in after exp, since XLA can turn exp of a constant NaN into a number.
+            return (weight / (total.sum(axis=0) * jnp.where(valid, 1, jnp.nan)))[None]
+
+        if turns == 1:
+            densities = density(jnp.asarray(lags[0]))
+            return densities * gain(densities)
+        recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
+        start = jnp.broadcast_to(jnp.zeros_like(fraction), (each, *delay.shape))
+        total, _ = jax.lax.scan(recomputed(lambda z, lag: (z + density(lag), None)), start, lags)
+        factor = gain(total)
+        taps = jax.lax.map(recomputed(lambda lag: density(lag) * factor), lags)
+        return taps.reshape(-1, *delay.shape)[: max_delay + 1]
 
     # On a CPU, a loop over a few lags at a time is several times as fast as a sum over all of
     # them, forwards and backwards, because nothing as large as the result is ever stored.
-    on_cpu = jax.default_backend() == "cpu"
-    most = max(1, LOOP_SIZE // max(1, delay.size)) if on_cpu else max_delay + 1
-    turns, each = even_parts(max_delay + 1, most)
-    lags = np.arange(turns * each, dtype=delay.dtype).reshape(turns, each, *[1] * delay.ndim)
-
-    def density(lag: jax.Array) -> jax.Array:
-        # The exponent is taken relative to the nearest lag's. The largest density is then 1, so
-        # the sum cannot underflow, and the difference of squares is factored, so nothing cancels.
-        offset = lag - nearest[None]
-        value = jnp.exp(offset * (fraction[None] - offset / 2) * sharpness[None])
-        return jnp.where(lag <= max_delay, value, 0) if lags.size > max_delay + 1 else value
-
-    def gain(total: jax.Array) -> jax.Array:
-        # NaN is put in after exp, since XLA can turn exp of a constant NaN into a finite number.
-        valid = (sigma >= 0) & ~jnp.isnan(centre)
-        return (weight / (total.sum(axis=0) * jnp.where(valid, 1, jnp.nan)))[None]
-
-    if turns == 1:
-        densities = density(jnp.asarray(lags[0]))
-        return densities * gain(densities)
-    recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
-    start = jnp.broadcast_to(jnp.zeros_like(fraction), (each, *delay.shape))
-    total, _ = jax.lax.scan(recomputed(lambda z, lag: (z + density(lag), None)), start, lags)
-    factor = gain(total)
-    taps = jax.lax.map(recomputed(lambda lag: density(lag) * factor), lags)
-    return taps.reshape(-1, *delay.shape)[: max_delay + 1]
+    few, operands = max(1, LOOP_SIZE // max(1, delay.size)), (weight, fraction, sharpness)
+    if few > max_delay:
+        return shares(few, *operands)
+    return looped_on_cpu(
+        lambda loops, *rest: shares(few if loops else max_delay + 1, *rest), *operands
+    )
 
 
 def rounded_lags(delay: jax.Array, max_delay: int) -> jax.Array:

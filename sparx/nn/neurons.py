@@ -1,7 +1,7 @@
 """Neurons that run along the leading (time) axis of their input."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from sparx.nn import stream
+from sparx.nn import recurrence, stream
 from sparx.nn.arguments import working_dtype
+from sparx.platforms import fused_on_gpu
 from sparx.surrogate import ATan, Surrogate
 
 
@@ -43,7 +44,7 @@ class LI(nn.Module):
 
     def __call__(self, x: ArrayLike) -> jax.Array:
         """Integrate `x` `[T, ...]`."""
-        return _run(self, self.tau, jnp.asarray(x), lambda v: (v, v))[0]
+        return _run(self, self.tau, jnp.asarray(x), 0, lambda v, *_: v, lambda v: (v, v))[0]
 
 
 class LIF(nn.Module):
@@ -70,13 +71,16 @@ class LIF(nn.Module):
         if self.reset not in ("subtract", "zero"):
             raise ValueError(f"reset must be 'subtract' or 'zero', not {self.reset!r}")
 
+        def reset(v: jax.Array, fired: jax.Array, threshold: Any) -> jax.Array:
+            return v - fired * (threshold if self.reset == "subtract" else v)
+
         def fire(v: jax.Array) -> tuple[jax.Array, jax.Array]:
             spikes = self.surrogate(v - self.threshold)
             fired = jax.lax.stop_gradient(spikes) if self.detach_reset else spikes
-            return v - fired * (self.threshold if self.reset == "subtract" else v), spikes
+            return reset(v, fired, self.threshold), spikes
 
         x = jnp.asarray(x)
-        spikes, membrane = _run(self, self.tau, x, fire)
+        spikes, membrane = _run(self, self.tau, x, self.threshold, reset, fire)
         if not self.is_initializing():
             self.sow("intermediates", "membrane", membrane)
         return spikes.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else spikes
@@ -86,6 +90,8 @@ def _run(
     module: nn.Module,
     tau: float,
     x: jax.Array,
+    threshold: ArrayLike,
+    reset: recurrence.Reset,
     emit: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
 ) -> tuple[jax.Array, jax.Array]:
     """Outputs and membranes. `emit` splits a charged membrane into what stays and the output."""
@@ -95,13 +101,27 @@ def _run(
     (v,) = stream.resume(module, MembraneState(rest))
     dtype = working_dtype(x.dtype, v.dtype)
     kept = decay(tau, dtype)
-    # The backward pass then keeps one array, the charged membrane, and recomputes the rest.
-    emit = jax.checkpoint(emit, prevent_cse=False)
+    # A kernel takes whole arrays on one device, so a type that is split takes the loop.
+    kind = jax.typeof(x)
+    whole = x.size and not any(kind.sharding.spec) and not kind.sharding.mesh.manual_axes
 
-    def step(v: jax.Array, current: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        v, output = emit(kept * v + current)
-        return v, (output, v)
+    def run(fused: bool, v: jax.Array, x: jax.Array) -> Any:
+        if fused:
+            level = jnp.asarray(threshold, dtype)
+            membrane, output = emit(
+                recurrence.charged(x, v, kept, level, reset, lambda c: emit(c)[0])
+            )
+            return membrane[-1], (output, membrane)
+        # The backward pass then keeps one array, the charged membrane, and recomputes the rest.
+        recomputed = jax.checkpoint(emit, prevent_cse=False)
 
-    v, traces = jax.lax.scan(step, jnp.asarray(v, dtype), x.astype(dtype))
+        def step(v: jax.Array, current: jax.Array) -> tuple[jax.Array, Any]:
+            v, output = recomputed(kept * v + current)
+            return v, (output, v)
+
+        return jax.lax.scan(step, v, x)
+
+    operands = jnp.asarray(v, dtype), x.astype(dtype)
+    v, traces = fused_on_gpu(run, *operands) if whole else run(False, *operands)
     stream.suspend(module, MembraneState(v))
     return traces

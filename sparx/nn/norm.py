@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax.typing import Dtype
 
 from sparx.nn.arguments import working_dtype
+from sparx.platforms import looped_on_cpu
 
 
 class BatchNorm(nn.Module):
@@ -31,7 +32,7 @@ class BatchNorm(nn.Module):
         if train:
             weight = (jnp.ones(x.shape[:2]) if real is None else real).astype(dtype)
             count = weight.sum()
-            batch_mean, batch_var = _moments(x.astype(dtype), weight / count)
+            batch_mean, batch_var = looped_on_cpu(_moments, x.astype(dtype), weight / count)
             if not self.is_initializing():
                 unbiased = batch_var * count / jnp.maximum(count - 1, 1)
                 running_mean.value = self.momentum * mean + (1 - self.momentum) * batch_mean
@@ -39,20 +40,31 @@ class BatchNorm(nn.Module):
             mean, var = batch_mean, batch_var
         gain = scale.astype(dtype) / jnp.sqrt(var + self.epsilon)
 
-        @jax.checkpoint
-        def normalise(now: jax.Array) -> jax.Array:
-            return (now - mean[None]) * gain[None] + bias.astype(dtype)[None]
-
-        return jax.lax.map(normalise, x.astype(dtype)).astype(x.dtype)
+        operands = x.astype(dtype), mean, gain, bias.astype(dtype)
+        return looped_on_cpu(_normalised, *operands).astype(x.dtype)
 
 
-def _moments(x: jax.Array, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
-    # Sums go a step at a time, which on a CPU avoids several temporaries as large as x.
+# On a CPU these go a step at a time, which avoids several temporaries as large as x.
+
+
+def _normalised(
+    loops: bool, x: jax.Array, mean: jax.Array, gain: jax.Array, bias: jax.Array
+) -> jax.Array:
+    def normalise(now: jax.Array) -> jax.Array:
+        return (now - mean[None]) * gain[None] + bias[None]
+
+    return jax.lax.map(jax.checkpoint(normalise), x) if loops else jax.vmap(normalise)(x)
+
+
+def _moments(loops: bool, x: jax.Array, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
     def total(centre: jax.Array, power: int) -> jax.Array:
-        def add(sums: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            return sums + now[1][:, None] * (now[0] - centre[None]) ** power, None
+        def term(now: jax.Array, share: jax.Array) -> jax.Array:
+            return share[:, None] * (now - centre[None]) ** power
 
-        return jax.lax.scan(jax.checkpoint(add), jnp.zeros_like(x[0]), (x, weight))[0].sum(0)
+        if not loops:
+            return jax.vmap(term)(x, weight).sum((0, 1))
+        add = jax.checkpoint(lambda sums, each: (sums + term(*each), None))
+        return jax.lax.scan(add, jnp.zeros_like(x[0]), (x, weight))[0].sum(0)
 
     mean = total(jnp.zeros_like(x[0, 0]), 1)
     return mean, total(mean, 2)

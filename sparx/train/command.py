@@ -4,12 +4,14 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+import jax
+import pooch
 import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from sparx.conv.routes import Method
 from sparx.datasets import Binning, download_shd, read_shd
-from sparx.nn.routing import Method
 from sparx.train.loop import Epoch, Settings, fit
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -40,6 +42,7 @@ def train(
     if not all(width.isdecimal() and int(width) for width in widths):
         raise ValueError(f"--hidden takes widths such as 256,256, not {hidden!r}")
     settings = Settings(tuple(map(int, widths)), taps, epochs, batch, dropout, seed, method)
+    keep_compilations()
     files = [train or download_shd("train"), test or download_shd("test")]
     training, testing = (read_shd(file, binning=binning) for file in files)
 
@@ -63,6 +66,12 @@ def train(
             on_epoch=report,
         )
     print(f"final test accuracy {log[-1]['test_accuracy']:.2%}; the model is {out / 'model.pt'}")
+
+
+def keep_compilations() -> None:
+    """On an accelerator, where they are slow, unless the user has chosen a folder for them."""
+    if jax.default_backend() != "cpu" and not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("sparx") / "xla"))
 
 
 def main() -> None:

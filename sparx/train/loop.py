@@ -6,6 +6,7 @@ import itertools
 import json
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,11 @@ import jax
 import numpy as np
 from flax import serialization
 
+from sparx.conv.routes import METHODS, Method
 from sparx.datasets import Recordings, class_numbers
 from sparx.files import write_atomically
 from sparx.interop import save_snn_delays
 from sparx.models import SpikingMLP
-from sparx.nn.routing import METHODS, Method
 from sparx.train import recipe
 from sparx.train.recipe import Batch, State
 
@@ -86,16 +87,18 @@ def fit(
             order = np.random.default_rng([settings.seed, epoch]).permutation(len(train.labels))
             trained = []
             for n, batch in enumerate(
-                batches(train, order, settings.batch, mesh), epoch * per_epoch
+                _ahead(batches(train, order, settings.batch, mesh)), epoch * per_epoch
             ):
                 state, seen = recipe.step(
                     model, state, batch, now, jax.random.fold_in(dropout_key, n)
                 )
-                trained.append((jax.device_get(seen), batch.size))
+                trained.append((seen, batch.size))
                 on_batch(n + 1, settings.epochs * per_epoch)
             tested = [
-                (jax.device_get(recipe.evaluate(model, state, batch)), batch.size)
-                for batch in batches(test, np.arange(len(test.labels)), settings.batch, mesh)
+                (recipe.evaluate(model, state, batch), batch.size)
+                for batch in _ahead(
+                    batches(test, np.arange(len(test.labels)), settings.batch, mesh)
+                )
             ]
             row = (
                 {"epoch": epoch + 1, "sigma": now.sigma}
@@ -143,10 +146,12 @@ def batches(
 ) -> Iterator[Batch]:
     """Each batch padded to a bucket of lengths and one width, and split over the devices."""
     rows = -(-min(size, len(order)) // mesh.size) * mesh.size
+    # An accelerator compiles slowly and pads cheaply, so there all batches have one length.
+    bucket = BUCKET if mesh.devices.flat[0].platform == "cpu" else max(map(len, data.counts))
     for first in range(0, len(order), size):
         which = order[first : first + size]
         x, spare = data.batch(which), rows - len(which)
-        padded = np.pad(x, ((0, -len(x) % BUCKET), (0, spare), (0, 0)))
+        padded = np.pad(x, ((0, -len(x) % bucket), (0, spare), (0, 0)))
         yield Batch(
             jax.device_put(padded, jax.NamedSharding(mesh, jax.P(None, "batch"))),
             jax.device_put(
@@ -156,7 +161,17 @@ def batches(
         )
 
 
+def _ahead(source: Iterator[Batch]) -> Iterator[Batch]:
+    """The same batches, each prepared while the one before it is in use."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, source, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, source, None)
+            yield batch
+
+
 def _means(name: str, results: list[tuple[Any, Any]]) -> Epoch:
+    results = jax.device_get(results)  # the only wait for the device in an epoch
     total = sum(size[1] for _, size in results)
     return {
         f"{name}_loss": sum(float(seen["loss"]) * size[1] for seen, size in results) / total,

@@ -13,7 +13,7 @@ from fidelity.search.plan import fingerprint, run_cases
 from fidelity.suites.delayed_dense import corpus, oracle
 from fidelity.suites.delayed_dense.shape import assemble
 from sparx.conv import care, cost, spectral
-from sparx.nn.routing import routes
+from sparx.conv.routes import routes
 
 LAYER = suites.find("delayed-dense")
 NETWORK = suites.find("snn-delays")
@@ -23,7 +23,7 @@ def test_the_default_rows_reach_the_transform():
     _, steps, batch, *widths, taps = NETWORK.inputs.landmarks()[-1].shape
     shapes = [mark.shape for mark in corpus.AS_TRAINED[1:]]
     shapes += [(steps + taps // 2 * (n + 1), batch, *widths[n : n + 2], taps) for n in range(3)]
-    assert {routes(cost.Shape(*shape), "auto", False, None)[0] for shape in shapes} == {"spectral"}
+    assert {routes(cost.Shape(*shape), "auto", False, "cpu")[0] for shape in shapes} == {"spectral"}
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def edit(monkeypatch):
     [
         ("is_tame", lambda x: np.True_, "input gradient"),
         ("reached_steps", lambda y, *rest: y, "output"),
-        ("reached_lags", lambda overlap, x, y, lead: overlap(x, y), "weight gradient"),
+        ("reached_lags", lambda overlap, x, y, lead, loops: overlap(x, y), "weight gradient"),
     ],
 )
 def test_the_gate_notices_a_careless_default(edit, name, careless, quantity):

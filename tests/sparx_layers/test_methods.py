@@ -6,7 +6,8 @@ import pytest
 from support import apply, arrays
 
 from sparx.conv import cost, spectral
-from sparx.nn.routing import routes
+from sparx.conv.routes import routes
+from sparx.platforms import forms_of
 
 BIG = cost.Shape(steps=120, batch=4, inputs=48, outputs=48, taps=41)
 NARROW = cost.Shape(steps=200, batch=16, inputs=24, outputs=24, taps=2)
@@ -18,15 +19,13 @@ def big(**options):
     return np.float32(x > 1), params, layer
 
 
-def test_auto_chooses_by_shape_and_platform(monkeypatch):
-    assert routes(BIG, "auto", False, None) == ("spectral", "direct")
-    assert routes(NARROW, "auto", False, None) == ("direct",)
-    assert routes(BIG, "auto", True, None) == ("deployed",)
-    assert routes(NARROW, "auto", True, None) == ("direct", "deployed")
-    for highest in ("highest", jax.lax.Precision.HIGHEST, ("highest", "highest")):
-        assert routes(BIG, "auto", False, highest) == ("direct",)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert routes(BIG, "auto", False, None) == ("direct",)
+def test_auto_chooses_by_shape_and_platform():
+    assert routes(BIG, "auto", False, "cpu") == ("spectral", "direct")
+    assert routes(NARROW, "auto", False, "cpu") == ("direct",)
+    assert routes(BIG, "auto", True, "cpu") == ("deployed",)
+    assert routes(NARROW, "auto", True, "cpu") == ("direct", "deployed")
+    assert routes(BIG, "auto", True, "cuda") == ("spectral", "deployed")
+    assert routes(BIG, "auto", False, "other") == ("direct",)
 
 
 def test_auto_takes_the_transform_for_spikes():
@@ -48,7 +47,9 @@ def test_under_auto_a_shock_stays_within_its_causal_reach(shock, background):
     np.testing.assert_allclose(auto(params, x)[outside], calm[outside], atol=1e-5 * background)
 
 
-@pytest.mark.parametrize("options", [{"method": "direct"}, {"precision": "highest"}])
+@pytest.mark.parametrize(
+    "options", [{"method": "direct"}, {"precision": "highest"}, {"precision": ("high", "highest")}]
+)
 def test_the_direct_method_is_exactly_causal(options):
     x, params, layer = big(**options)
     before = layer(params, x)
@@ -111,8 +112,9 @@ def results(method, params, x, cotangent):
 RESULTS = jax.jit(results, static_argnums=0)
 
 
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
 @pytest.mark.parametrize("pattern", ["late", "apart", "by channel", "groups", "fading"])
-def test_auto_has_the_zeros_and_the_small_values_of_the_direct_method(pattern):
+def test_auto_has_the_zeros_and_the_small_values_of_the_direct_method(pattern, platform):
     x, params, _ = big()
     del params["bias"]
     cotangent = np.random.default_rng(1).normal(size=x.shape).astype(np.float32)
@@ -127,7 +129,8 @@ def test_auto_has_the_zeros_and_the_small_values_of_the_direct_method(pattern):
         x[:70, :, :24] = cotangent[30:, :, :24] = 0
     else:
         cotangent *= np.float32(0.7) ** np.arange(BIG.steps, dtype=np.float32)[::-1, None, None]
-    auto, direct = (RESULTS(method, params, x, cotangent) for method in ("auto", "direct"))
+    with forms_of(platform):
+        auto, direct = (RESULTS(method, params, x, cotangent) for method in ("auto", "direct"))
     for got, wanted in zip(auto, direct, strict=True):
         assert not got[wanted == 0].any()
         assert (abs(got - wanted) <= 1e-4 * abs(wanted).max(-1, keepdims=True)).all()

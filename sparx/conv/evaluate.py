@@ -1,0 +1,148 @@
+"""How each of the primitive's three results is worked out on one platform."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax.typing import PrecisionLike
+
+from sparx.conv import care, cost, deployed, direct, fourier, spectral
+from sparx.conv.routes import Method, routes
+from sparx.platforms import Platform
+
+Pads = tuple[int, int]
+
+
+class Plan(NamedTuple):
+    """What is known about a convolution at trace time."""
+
+    taps: int
+    lead: int
+    """How many zero steps precede `x`: `taps - 1`, or 0 when `x` starts with its own history."""
+    method: Method
+    modes: tuple[bool, ...]
+    """Whether it is deployed: one answer, or both if a traced sigma decides."""
+    precision: PrecisionLike
+    """What the user asked for, if anything."""
+    forms: Platform | None
+    """Those of this platform, in place of the one that it is lowered for."""
+
+    @property
+    def compact(self) -> bool:
+        """Whether `w` is `[1, in, out]`, each synapse's weight at its own lag."""
+        return self.modes == (True,)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    plan: Plan
+    wanted: str
+    platform: Platform
+    devices: int
+
+    def __call__(self, a: jax.Array, b: jax.Array, lag: jax.Array, mode: jax.Array) -> jax.Array:
+        """`mode` is an index into the plan's `modes`."""
+        options = [self._routes(a, b, each) for each in self.plan.modes]
+        methods = list(dict.fromkeys(name for names in options for name in names))
+
+        def choose(names: tuple[str, ...]) -> jax.Array:
+            fast, careful = (jnp.int32(methods.index(name)) for name in (names[0], names[-1]))
+            if names[0] == names[-1]:
+                return fast
+            # Here, and not in the layer, so that tangents and cotangents are checked as inputs are.
+            if names[0] == "spectral":
+                safe = care.is_tame(a) & (care.is_tame(b) if self.wanted == "w" else True)
+            else:
+                safe = jnp.isfinite(a.sum() + b.sum())
+            return jnp.where(safe, fast, careful)
+
+        if len(methods) == 1:
+            return self._by(methods[0], a, b, lag)
+        branches = [functools.partial(self._by, method, a, b, lag) for method in methods]
+        return jax.lax.switch(jnp.stack([*map(choose, options)])[mode], branches)
+
+    def _routes(self, a: jax.Array, b: jax.Array, is_deployed: bool) -> tuple[str, ...]:
+        plan, history = self.plan, self.plan.taps - 1 - self.plan.lead
+        steps = len(a) - history * (self.wanted != "x")
+        inputs = b.shape[1] if self.wanted == "x" else a.shape[2]
+        shape = cost.Shape(steps, a.shape[1], inputs, b.shape[2], min(plan.taps, steps + history))
+        names = routes(shape, plan.method, is_deployed, self.platform)
+        # The deployed layer's gradients are those of a direct convolution with one tap a synapse.
+        return tuple(n if self.wanted == "y" or n != "deployed" else "direct" for n in names)
+
+    def _by(self, method: str, a: jax.Array, b: jax.Array, lag: jax.Array) -> jax.Array:
+        plan, history = self.plan, self.plan.taps - 1 - self.plan.lead
+        if method == "deployed" and self.platform == "cpu":
+            weight = b[0] if plan.compact else jnp.take_along_axis(b, lag[None], 0, mode="clip")[0]
+            start, steps = plan.taps - 1 - lag, len(a) - history
+            return self._each_device(
+                lambda x: deployed.deliver(x, weight, start, plan.lead, steps), a
+            )
+
+        # Lags past the start of the input read only zeros.
+        reach = min(plan.taps, len(a)) if plan.lead else plan.taps
+        lead = min(plan.lead, reach - 1)
+        at_lag = jax.lax.broadcasted_iota(lag.dtype, (reach, 1, 1), 0) == lag[None]
+        if self.wanted == "w":
+            taps = self._overlap(method, a, b, lead)
+            if plan.compact:
+                return jnp.where(at_lag, taps, 0).sum(0, keepdims=True)
+            return jnp.pad(taps, ((0, plan.taps - reach), (0, 0), (0, 0)))
+        taps = jnp.where(at_lag, b, 0) if plan.compact else b[:reach]
+        if self.wanted == "x":
+            return self._slide(method, a, taps, (history, reach - 1), True)
+        if method == "deployed":
+            slide = functools.partial(self._slide, "direct", pads=(lead, 0), backward=False)
+            return deployed.as_convolution(slide, a, taps, at_lag)
+        return self._slide(method, a, taps, (lead, 0), False)
+
+    @property
+    def _precision(self) -> PrecisionLike:
+        """Left alone, an accelerator would round the operands to TF32 or bfloat16."""
+        return self.plan.precision or (
+            None if self.platform == "cpu" else jax.lax.Precision.HIGHEST
+        )
+
+    def _slide(
+        self, method: str, x: jax.Array, taps: jax.Array, pads: Pads, backward: bool
+    ) -> jax.Array:
+        if method == "direct":
+            slide = direct.slide if self.platform == "cpu" else direct.plain_slide
+            return self._each_device(lambda x: slide(x, taps, pads, backward, self._precision), x)
+        transform = spectral.slide if self.platform == "cpu" else fourier.slide
+        y = self._each_device(lambda x: transform(x, taps, pads, backward), x)
+        return care.reached_steps(y, x, taps, pads, backward) if self.plan.method == "auto" else y
+
+    def _overlap(self, method: str, x: jax.Array, y: jax.Array, lead: int) -> jax.Array:
+        def whole(x: jax.Array, y: jax.Array) -> jax.Array:
+            if self.platform == "cpu":
+                on_cpu = functools.partial(direct.overlap, precision=self._precision)
+                return (on_cpu if method == "direct" else spectral.overlap)(x, y, lead)
+            plain = functools.partial(direct.plain_slide, precision=self._precision)
+            slide = plain if method == "direct" else fourier.slide
+            taps = jnp.zeros_like(x, shape=(len(x) + lead - len(y) + 1, x.shape[2], y.shape[2]))
+            return jax.vjp(lambda taps: slide(x, taps, (lead, 0), False), taps)[1](y)[0]
+
+        def transformed(x: jax.Array, y: jax.Array) -> jax.Array:
+            if self.devices == 1:
+                return whole(x, y)
+            return jax.vmap(whole, 1)(self._by_device(x), self._by_device(y)).sum(0)
+
+        if method == "direct":
+            return whole(x, y)
+        if self.plan.method == "auto":
+            return care.reached_lags(transformed, x, y, lead, loops=self.platform == "cpu")
+        return transformed(x, y)
+
+    def _each_device(self, function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+        """Apply `function` to each device's share of the batch, so that its tiling stays local."""
+        if self.devices == 1:
+            return function(x)
+        y = jax.vmap(function, 1, 1)(self._by_device(x))
+        return y.reshape(len(y), x.shape[1], -1)
+
+    def _by_device(self, x: jax.Array) -> jax.Array:
+        return x.reshape(len(x), self.devices, -1, x.shape[2])

@@ -1,0 +1,28 @@
+"""Schedules for the platform that a computation is lowered for.
+
+XLA's CPU backend is fastest in loops over pieces that fit the cache. On an accelerator each turn of
+a loop costs several kernel launches, so there everything is done at once.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+
+Platform = Literal["cpu", "cuda", "other"]
+
+forms_of = jax.make_user_context(None)
+"""`with forms_of("cuda"):` runs that platform's forms wherever the code runs, to test them."""
+
+
+def _only_on(platform: Platform, function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(whether this is that platform, *operands)`. Both are traced, and one compiled."""
+    if forms_of.value:
+        return function(forms_of.value == platform, *operands)
+    there, elsewhere = (functools.partial(function, here) for here in (True, False))
+    return jax.lax.platform_dependent(*operands, **{platform: there}, default=elsewhere)
+
+
+looped_on_cpu = functools.partial(_only_on, "cpu")
+fused_on_gpu = functools.partial(_only_on, "cuda")

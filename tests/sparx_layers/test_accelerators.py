@@ -1,0 +1,141 @@
+"""A GPU's program is read as it is lowered, and its arithmetic is run on the CPU."""
+
+import functools
+import re
+
+import jax
+import numpy as np
+import pytest
+from support import apply, arrays
+
+from sparx import train
+from sparx.conv import fourier
+from sparx.models import SpikingMLP
+from sparx.nn import LI, LIF
+from sparx.platforms import forms_of
+from sparx.surrogate import ATan, Sigmoid
+from sparx.train import recipe
+
+KEY = jax.random.key(0)
+
+
+def lowered(function, *arguments, platform="cuda"):
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+
+
+def products(text):
+    return re.findall(r"stablehlo\.(?:convolution|dot_general).*", text)
+
+
+def assert_no_cpu_form(text):
+    assert "stablehlo.while" not in text
+    assert set(re.findall(r"hs_dilate = \[(\d+)\]", text)) <= {"1"}
+
+
+def step(params, x, sigma, **options):
+    y, pull = jax.vjp(lambda p, x: apply(p, x, sigma, 24, **options), params, x)
+    return y, pull(y)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("method", ["auto", "direct", "spectral"])
+def test_the_layers_program_has_no_loop_and_no_tf32(method, platform):
+    x, params = arrays(100, (8,), 140, 256, 24)
+    layer = functools.partial(step, method=method)
+    text = lowered(layer, params, x, 0.5, platform=platform)
+    assert_no_cpu_form(text)
+    assert ("stablehlo.fft" in text) == (
+        method == "spectral" or (method, platform) == ("auto", "cuda")
+    )
+    assert products(text)
+    assert all("HIGHEST" in line for line in products(text))
+    assert_no_cpu_form(lowered(functools.partial(layer, sigma=0), params, x, platform=platform))
+
+
+def test_tf32_is_used_only_when_asked_for():
+    x, params = arrays(20, (2,), 4, 5, 24)
+    asked = lowered(functools.partial(step, sigma=0.5, precision="default"), params, x)
+    with jax.default_matmul_precision("tensorfloat32"):
+        everywhere = lowered(functools.partial(step, sigma=0.5), params, x)
+    assert "HIGHEST" not in asked + everywhere
+    named = lowered(functools.partial(step, sigma=0.5, precision="TF32_TF32_F32_X3"), params, x)
+    assert all("num_primitive_operations = 3" in line for line in products(named))
+    dense = SpikingMLP((3,), 2)
+    text = lowered(dense.apply, jax.eval_shape(dense.init, KEY, x), x)
+    assert all("HIGHEST" in line for line in products(text))
+
+
+def test_the_networks_step_has_no_loop_and_one_kernel_a_layer_each_way():
+    model = SpikingMLP.snn_delays()
+    state = jax.eval_shape(lambda: recipe.start(recipe.initial_variables(model, KEY, 140)))
+    batch = train.Batch(np.zeros((100, 8, 140), np.float32), np.zeros(8, int), (100, 8))
+    text = lowered(functools.partial(train.step, model), state, batch, train.rates(0, 8), KEY)
+    assert_no_cpu_form(text)
+    assert text.count("custom_call @__gpu$xla.gpu.triton") == 6
+
+
+def on(platform, function, *arguments):
+    with forms_of(platform):
+        return jax.tree.leaves(jax.jit(function)(*arguments))
+
+
+def assert_alike(function, *arguments, within=1e-5):
+    for got, wanted in zip(*(on(p, function, *arguments) for p in ("cuda", "cpu")), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=within * np.nanmax(abs(wanted)))
+
+
+@pytest.mark.parametrize("sigma", [0.8, 0])
+@pytest.mark.parametrize("method", ["auto", "direct"])
+def test_the_layer_gives_the_cpus_results(method, sigma, monkeypatch):
+    monkeypatch.setattr(fourier, "SPECTRUM", 100 if sigma else 2**24)  # in blocks, or whole
+    x, params = arrays(150, (3,), 4, 5, 24)
+    assert_alike(functools.partial(step, sigma=sigma, method=method), params, x)
+
+
+def test_the_deployed_layer_delivers_what_is_not_finite_as_a_cpu_does():
+    x, params = arrays(70, (2,), 4, 5, 24)
+    x[3, 0, 0], x[9, 1, :], x[40, 0, 2] = np.nan, np.inf, -np.inf
+    params["delay"][:2], params["kernel"][2, 0] = 5, 0
+    got, wanted = (on(p, lambda: apply(params, x, 0, 24))[0] for p in ("cuda", "cpu"))
+    assert np.isinf(wanted).any()
+    np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("reset", "surrogate", "detached"),
+    [
+        ("zero", ATan, True),
+        ("zero", Sigmoid, False),
+        ("subtract", ATan, False),
+        ("subtract", Sigmoid, True),
+        (None, None, None),
+    ],
+)
+def test_the_neurons_kernel_matches_the_loop_in_every_derivative(reset, surrogate, detached):
+    x = np.random.default_rng(0).normal(0.4, 1, (9, 2, 70)).astype(np.float32)
+
+    def loss(x, tau, threshold, alpha):
+        neuron = LIF(tau, threshold, reset, surrogate(alpha), detached) if reset else LI(tau)
+        first, state = neuron.apply({}, x[:4], mutable="state")
+        rest, _ = neuron.apply(state, x[4:], mutable="state")
+        return (first * x[:4]).sum() + (rest * x[4:] ** 2).sum()
+
+    def derivatives(*point):
+        return jax.jvp(jax.value_and_grad(loss, (0, 1, 2, 3)), point, point)
+
+    assert_alike(derivatives, x, 2.0, 0.9, 3.0, within=1e-4)
+
+
+def test_a_training_step_matches_the_cpus_also_under_vmap():
+    model = SpikingMLP.snn_delays((6, 5), 3, taps=9)
+    state = recipe.start(recipe.initial_variables(model, KEY, 4))
+    x = np.random.default_rng(0).poisson(1, (20, 4, 4)).astype(np.float32)
+
+    def gradients(x):
+        batch = train.Batch(x, np.arange(4) % 3, (18, 3))
+        return train.step(model, state, batch, train.rates(4, 8, 9), KEY, watch=True)[1][
+            "gradients"
+        ]
+
+    assert_alike(gradients, x, within=1e-4)
+    assert_alike(jax.vmap(jax.grad(lambda x: (LIF().apply({}, x) * x).sum()), 1), x)
