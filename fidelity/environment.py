@@ -10,7 +10,7 @@ import loky
 
 from fidelity.suite import Suite
 
-_SWITCHES = ("XLA_FLAGS", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA")
+_SWITCHES = ("XLA_FLAGS", "NVIDIA_TF32_OVERRIDE", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA")
 
 
 @functools.cache
@@ -34,7 +34,7 @@ def describe(suite: Suite) -> dict[str, str]:
     }
     # Where two interpreters differ, the other one is the news.
     for subject in sorted(suite.subjects, key=lambda subject: subject.python is not None):
-        facts |= subject.facts(suite.libraries)
+        facts |= subject.facts(suite.libraries, suite.place.device)
         facts |= {"other interpreter": subject.name} if subject.python else {}
     for name in _SWITCHES:
         words = [w for w in os.environ.get(name, "").split() if "/" not in w and "\\" not in w]

@@ -21,6 +21,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--fidelity-subject", metavar="SPEC", help="the same, for one subject")
     group.addoption("--fidelity-ledger", metavar="DIR", help="the ledger to judge against")
     group.addoption("--fidelity-skip", metavar="NAME", action="append", help="go without this")
+    group.addoption("--fidelity-device", metavar="NAME", default="cpu", help="cpu or cuda")
+    group.addoption("--fidelity-precision", metavar="NAME", default="highest", help="or default")
 
 
 def _asked(config: pytest.Config) -> bool:
@@ -41,13 +43,16 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
     option = session.config.option
     if not _asked(session.config):
         return
+    from fidelity.backends.call import Place
     from fidelity.commands.choice import gates_to_check
     from fidelity.commands.gate import Selection
     from fidelity.errors import CannotJudge
 
     try:
         chosen = option.fidelity_suite, option.fidelity_subject, option.fidelity_ledger
-        gates, skipped = gates_to_check(Selection(*chosen, skip=option.fidelity_skip or ()))
+        place = Place.of(option.fidelity_device, option.fidelity_precision)
+        selection = Selection(*chosen, skip=option.fidelity_skip or (), place=place)
+        gates, skipped = gates_to_check(selection)
     except CannotJudge as error:
         raise pytest.UsageError(f"fidelity: {error}") from None
     for gate in gates:
@@ -67,7 +72,7 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    """Say so if the verdicts were reached without the project's ledger."""
+    """Say where the verdicts were reached, and if that was without the project's ledger."""
     if not _asked(config):
         return
     from fidelity.ledger.run import Run, SuiteRun
@@ -76,7 +81,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
 
     files = sorted(Path(os.environ[SHARED]).glob("*.json"))
     run = Run(command="check", suites=[SuiteRun.model_validate_json(f.read_bytes()) for f in files])
-    for clause in sentences.basis(run):
+    for clause in [*(f"judged {suite.place}" for suite in run.suites[:1]), *sentences.basis(run)]:
         terminalreporter.write_line(printable(f"fidelity: {clause}"))
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fidelity.backends.call import Answer, Call
+from fidelity.backends.call import ON_CPU, Answer, Call, Place
 from fidelity.backends.subject import Source, Subject
 from fidelity.cases.case import Case, Target
 from fidelity.cases.domain import Domain
@@ -146,11 +146,13 @@ class Suite:
         plants: The subjects that `fidelity selftest` tries besides those that it derives.
         upgrade: A `Row` of format 1 in today's terms, or None if that row is gone.
         audited: The suite as a claim about it is meant, if its modes force unusual settings.
+        on_gpu: The suite with any changes that a GPU needs.
         libraries: Distributions whose versions belong in the environment.
         check_cases: How many fresh cases `check` searches by default, and `record_cases` likewise.
         shrinks: Whether its cases are cheap enough to shrink.
         notes: What every report of this suite should say.
         tolerances: Those that a ledger has set below the ceilings.
+        place: Where its rows are judged. Cases have none, so that any case runs anywhere.
     """
 
     name: str
@@ -165,12 +167,18 @@ class Suite:
     plants: Callable[[Suite], Sequence[Plant]] | None = None
     upgrade: Callable[[Any], Any] | None = None
     audited: Callable[[Suite], Suite] | None = None
+    on_gpu: Callable[[Suite], Suite] | None = None
     libraries: tuple[str, ...] = ()
     check_cases: int = 600
     record_cases: int = 20_000
     shrinks: bool = True
     notes: Sequence[str] = ()
     tolerances: Mapping[Key, float] = field(default_factory=dict)
+    place: Place = ON_CPU
+
+    def at(self, place: Place) -> Suite:
+        suite = self.on_gpu(self) if self.on_gpu and place.device != "cpu" else self
+        return replace(suite, place=place)
 
     @property
     def accepts_ties(self) -> bool:
@@ -178,7 +186,7 @@ class Suite:
 
     def call_on(self, case: Case) -> Call:
         call = self.call(case) if self.call else plain_call(self.inputs, case)
-        return call if case.layout.target.jit else call._replace(jit=False)
+        return call._replace(jit=call.jit and case.layout.target.jit, place=self.place)
 
     def with_subject(self, source: Source, scale: str | None = None) -> Suite:
         """The suite for a user's own function."""
@@ -204,7 +212,7 @@ class Suite:
     def rows(self) -> list[Key]:
         """Every row that the subjects are judged on."""
         return [
-            Key(mode, target, subject.name, reference, quantity)
+            Key(mode, target.at(self.place), subject.name, reference, quantity)
             for mode, plain in dict.fromkeys(layout[:2] for layout in self.inputs.landmarks())
             for target in (plain, plain._replace(lifted=True))
             for subject, reference in self.pairs(mode, target)
@@ -240,7 +248,7 @@ class Suite:
 
     def target(self, name: str) -> Target:
         """The target of this name. Where float64 is only an instrument, that is the lifted one."""
-        known = {str(key.target): key.target for key in self.rows()}
+        known = {str(target): target for target in (key.target.at(ON_CPU) for key in self.rows())}
         lifted = [target for target in known.values() if target.lifted and name == "float64"]
         if target := known.get(name.lower(), next(iter(lifted), None)):
             return target

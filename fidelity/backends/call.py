@@ -5,11 +5,51 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fidelity.errors import CannotJudge
+
 Arrays = dict[str, np.ndarray]
 """Arrays by path, such as `output`, `output[0]` or `params.bias`."""
 
 UNIT = {"float16": 2.0**-11, "bfloat16": 2.0**-8, "float32": 2.0**-24, "float64": 2.0**-53}
 """The relative error of one rounding."""
+
+TF32 = 2.0**-9
+"""What TF32 can do to a product: each operand keeps 10 bits of its fraction, perhaps truncated."""
+DEVICES = ("cpu", "cuda")
+PRECISIONS = ("highest", "default")
+
+
+class Place(NamedTuple):
+    """Where every side runs, and with what precision of matrix products and convolutions."""
+
+    device: str = "cpu"
+    precision: str = "highest"
+    """`default` is whatever each framework does there when it is left alone."""
+
+    @classmethod
+    def of(cls, device: object, precision: object) -> "Place":
+        """From a user's words."""
+        place = cls(str(device).lower(), str(precision).lower())
+        for name, given, known in zip(cls._fields, place, (DEVICES, PRECISIONS), strict=True):
+            if given not in known:
+                raise CannotJudge(f"{name} must be {' or '.join(known)}, not {given!r}")
+        return place
+
+    @property
+    def tf32(self) -> bool:
+        return self == ("cuda", "default")
+
+    @property
+    def options(self) -> list[str]:
+        """The words of a command that ask for it."""
+        changed = [(k, v) for k, v in self._asdict().items() if v != self._field_defaults[k]]
+        return [word for name, value in changed for word in (f"--{name}", value)]
+
+    def __str__(self) -> str:
+        return f"on {self.device} at {self.precision} precision"
+
+
+ON_CPU = Place()
 
 
 class Defect(NamedTuple):
@@ -33,6 +73,8 @@ class Call(NamedTuple):
     defect: Defect | None = None
     outputs: tuple[str, ...] = ()
     """The paths that are due, if those are not just the cotangents'."""
+    place: Place = ON_CPU
+    """A watched run is on the CPU whatever this says."""
 
     @property
     def arrays(self) -> Arrays:
@@ -80,6 +122,8 @@ class Watch(NamedTuple):
     """Estimate only the errors of operations that a cotangent reaches."""
     rounded: Sequence[float] | np.ndarray = ()
     """The sizes of constants that count as roundings of something."""
+    tf32: bool = False
+    """Whether matrix products and convolutions may round their operands to TF32."""
 
 
 class Answer(NamedTuple):

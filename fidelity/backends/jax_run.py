@@ -2,14 +2,16 @@
 
 import functools
 import gc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from fidelity.backends.call import Answer, Call, leaves, require_outputs
+from fidelity.backends.call import Answer, Call, Place, leaves, require_outputs
+from fidelity.errors import CannotJudge
 
 NEEDS_VALUES = (
     jax.errors.ConcretizationTypeError,
@@ -30,6 +32,27 @@ class Program(NamedTuple):
 
 
 _programs: dict[Any, Program | Exception] = {}
+
+
+def device(name: str) -> Any:
+    try:
+        return jax.devices(name)[0]
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise CannotJudge(f"JAX finds no {name} device here ({cause})") from None
+
+
+def describe(name: str) -> str:
+    return str(device(name).device_kind)
+
+
+@contextmanager
+def placed(place: Place) -> Iterator[None]:
+    full = (
+        jax.default_matmul_precision("highest") if place.precision == "highest" else nullcontext()
+    )
+    with jax.default_device(device(place.device)), full:
+        yield
 
 
 def _differentiate(function: Callable[..., Any], call: Call, *operands: Any) -> dict[str, Any]:
@@ -56,7 +79,16 @@ def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile
     """Traced with operands of `dtypes`. What tracing raises is remembered, and raised again."""
     given = leaves(call.arguments) | {(path,): c for path, c in call.cotangents.items()}
     fixed = [(k, v.shape if isinstance(v, np.ndarray) else repr(v)) for k, v in given.items()]
-    key = (function, compile, *dtypes, *fixed, call.differentiated, *call.keywords.items())
+    settings = jax.default_device.value, jax.default_matmul_precision.value
+    key = (
+        function,
+        compile,
+        settings,
+        *dtypes,
+        *fixed,
+        call.differentiated,
+        *call.keywords.items(),
+    )
     if key not in _programs:
         if len(_programs) == MOST_KEPT:
             del _programs[next(iter(_programs))]
@@ -100,7 +132,7 @@ def _trace(
 def run(function: Callable[..., Any], call: Call) -> Answer:
     arrays, notes = operands(call), []
     dtypes = [array.dtype for array in arrays]
-    with jax.enable_x64(np.dtype(float) in dtypes):
+    with placed(call.place), jax.enable_x64(np.dtype(float) in dtypes):
         if call.jit:
             try:
                 jaxpr, paths, compiled = program(function, call, dtypes, compile=True)

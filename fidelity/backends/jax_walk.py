@@ -8,7 +8,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal, jaxprs_in_params
 
 from fidelity.backends import jax_kinds, jax_run
-from fidelity.backends.call import UNIT, Answer, Call, Fault, is_float
+from fidelity.backends.call import ON_CPU, UNIT, Answer, Call, Fault, is_float
 from fidelity.backends.rounding import Error, Rule, Step
 
 Value = tuple[Any, Error]
@@ -25,6 +25,7 @@ _CALLS = (
 _WIDE = (np.dtype(float), np.dtype(complex))
 
 
+@jax_run.placed(ON_CPU)
 def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
     arrays = jax_run.operands(call)
     dtypes = [array.dtype for array in arrays]
@@ -130,6 +131,8 @@ class _Walk:
         rigid = "callback" in name or "bitcast" in name or any(jaxprs_in_params(eqn.params))
         if "bitcast" in name and slots and eqn.invars[0].aval.dtype.name != self.rule.watch.dtype:
             raise Fault("reads the bits of a float")
+        if name == "reduce_precision" and [*eqn.params.values()] == [8, 10]:
+            self.rule.narrowest = "TF32"
         real = [dtype if rigid else self.lifted(dtype) for dtype in types]
         narrow = [_name(dtype) for dtype in real if _is_inexact(dtype) and dtype not in _WIDE]
 

@@ -94,15 +94,20 @@ def _as_one_step(plain: Callable[[Call], Answer], call: Call, watch: Watch, why:
     return rule.answer(values | found, bounds, f"was measured as a single operation ({why})")
 
 
-def facts(libraries: Sequence[str], lent: Sequence[str]) -> dict[str, str]:
-    """The versions and settings of what this interpreter has loaded."""
+def facts(
+    libraries: Sequence[str], lent: Sequence[str], framework: str = "", device: str = "cpu"
+) -> dict[str, str]:
+    """The versions and settings of what this interpreter has loaded.
+
+    `framework` must have the `device`.
+    """
     found = {"python": platform.python_version()}
     for name in ("numpy", "jax", "jaxlib", "flax", "torch", *libraries):
         if name in sys.modules:
             found[name] = importlib.metadata.version(name)
     found |= {name: _provider(name) for name in lent if name in sys.modules}
     if jax := sys.modules.get("jax"):
-        found["jax device"] = jax.devices()[0].device_kind
+        found["jax device"] = jax.devices("cpu")[0].device_kind
         found["jax matmul precision"] = str(jax.config.jax_default_matmul_precision)
     if torch := sys.modules.get("torch"):
         found["instruction set"] = torch.backends.cpu.get_cpu_capability()
@@ -113,6 +118,9 @@ def facts(libraries: Sequence[str], lent: Sequence[str]) -> dict[str, str]:
         }
         level = "medium" if "bf16" in asked else "high" if "tf32" in asked else "highest"
         found["torch matmul precision"] = level
+    if device != "cpu":
+        runs = importlib.import_module(f"fidelity.backends.{framework}_run")
+        found[f"{framework} {device} device"] = runs.describe(device)
     return found
 
 

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fidelity.backends.call import UNIT, Answer, Arrays, Defect, Watch
+from fidelity.backends.call import TF32, UNIT, Answer, Arrays, Defect, Watch
 
 Error = np.ndarray | None
 """The estimated error of each element, or None for an array that nothing has rounded."""
@@ -29,6 +29,14 @@ LIMITS = {  # the largest finite value, the smallest normal one, and the most th
 EPSILON = 2 * UNIT["float64"]
 CEILING = 16
 """How many times its estimate an error may be. A sum of n terms counts n / CEILING roundings."""
+PRODUCTS = (
+    "dot_general",
+    "conv_general_dilated",
+    "mm",
+    "bmm",
+    "convolution",
+    "convolution_backward",
+)
 
 
 class Step(NamedTuple):
@@ -195,9 +203,9 @@ class Rule:
         sizes = [self._size(operand) for operand in op.operands]
         counts = op.run([np.sign(size) for size in sizes])
         each = min(unit, UNIT["float32"]) / CEILING
+        own = unit + TF32 / CEILING * (self.watch.tf32 and op.name in PRODUCTS)
         return [
-            np.abs(t) * (unit + each * np.abs(n))
-            for t, n in zip(op.run(sizes), counts, strict=True)
+            np.abs(t) * (own + each * np.abs(n)) for t, n in zip(op.run(sizes), counts, strict=True)
         ]
 
     def _jittered(

@@ -41,18 +41,19 @@ def serve(stream: Any, lent: list[str]) -> None:
     sys.meta_path = [_Lender("fidelity"), *sys.meta_path, _Lender(*lent)]
     try:
         from fidelity.backends import load, wire
-        from fidelity.backends.call import Call, Watch, summary
+        from fidelity.backends.call import Call, Place, Watch, summary
     except Exception as error:
         stream.write(json.dumps({"error": repr(error)}).encode() + b"\n")
         stream.flush()
         return
     loaded = functools.cache(load.load)
 
-    def answer(source: Any = None, call: Any = None, watch: Any = None, libraries: Any = ()) -> Any:
+    def answer(source: Any = None, call: Any = None, watch: Any = None, **asked: Any) -> Any:
         if source is None:
-            return load.facts(libraries, lent)
+            return load.facts(lent=lent, **asked)
         run = loaded(*source)
-        return call and run(Call(call[0], tuple(call[1]), *call[2:]), watch and Watch(*watch))
+        call = call and Call(call[0], tuple(call[1]), *call[2:-1], Place(*call[-1]))  # type: ignore[call-arg]
+        return call and run(call, watch and Watch(*watch))
 
     wire.send(stream, {"result": None})
     while True:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fidelity.backends import limits, load
-from fidelity.backends.call import Answer, Call, Defect, Watch, is_float, summary
+from fidelity.backends.call import Answer, Call, Defect, Fault, Watch, is_float, summary
 from fidelity.backends.foreign import Interpreter
 from fidelity.backends.load import Runner
 from fidelity.errors import CannotJudge
@@ -109,11 +109,17 @@ class Subject:
 
         return None if jax_run.has_float16() else "XLA cannot compile it for this instruction set"
 
-    def facts(self, libraries: tuple[str, ...]) -> dict[str, str]:
+    def facts(self, libraries: tuple[str, ...], device: str) -> dict[str, str]:
         """Describe the interpreter that it was loaded in."""
-        if self.python:
-            return _interpreter(self.python, self.lent).ask(libraries=libraries)
-        return load.facts(libraries, self.lent)
+        asked: Any = {"libraries": libraries, "framework": self.source.framework, "device": device}
+        if not self.python:
+            return load.facts(lent=self.lent, **asked)
+        try:
+            return _interpreter(self.python, self.lent).ask(**asked)
+        except Fault as error:
+            raise CannotJudge(
+                f"{self.python}: {str(error).removeprefix('CannotJudge: ')}"
+            ) from None
 
 
 _interpreter = functools.cache(Interpreter)

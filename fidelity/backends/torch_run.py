@@ -1,12 +1,14 @@
 """Differentiate a torch function."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
-from fidelity.backends.call import Answer, Call, require_outputs
+from fidelity.backends.call import Answer, Call, Place, require_outputs
+from fidelity.errors import CannotJudge
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
@@ -22,6 +24,37 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
 
         return tensor.float().numpy(force=True).astype(ml_dtypes.bfloat16)
     return tensor.numpy(force=True)
+
+
+def device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        build = "" if torch.version.cuda else f" (torch {torch.__version__} is built without it)"
+        raise CannotJudge(f"torch finds no cuda device here{build}")
+    return torch.device(name)
+
+
+def describe(name: str) -> str:
+    gpu = torch.cuda.get_device_name(device(name))
+    return f"{gpu}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
+
+
+@contextmanager
+def placed(place: Place) -> Iterator[None]:
+    """On a GPU, tensors that the function makes go there too. The caller's settings come back."""
+    if place.device == "cpu":
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+    kinds = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn] * (place.precision == "highest")
+    before = [kind.fp32_precision for kind in kinds]
+    try:
+        for kind in kinds:
+            kind.fp32_precision = "ieee"
+        with device(place.device):
+            yield
+    finally:
+        for kind, precision in zip(kinds, before, strict=True):
+            kind.fp32_precision = precision
 
 
 def differentiate(
@@ -46,9 +79,11 @@ def differentiate(
 
 
 def run(function: Callable[..., Any], call: Call) -> Answer:
+    where = device(call.place.device)
     tensors, cotangents = (
-        {path: to_tensor(array) for path, array in each.items()}
+        {path: to_tensor(array).to(where) for path, array in each.items()}
         for each in (call.arrays, call.cotangents)
     )
-    values = differentiate(function, call, tensors, cotangents)
+    with placed(call.place):
+        values = differentiate(function, call, tensors, cotangents)
     return Answer({path: to_array(value) for path, value in values.items()})

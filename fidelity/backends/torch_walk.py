@@ -60,6 +60,10 @@ class _Walk(TorchDispatchMode):
         """A tensor from outside the function is a constant, and a lifted copy stands in for it."""
         if isinstance(value, torch.dtype):
             return self.lifted(value)
+        if isinstance(value, torch.device) and value.type == "cuda":
+            return torch.device("cpu")
+        if isinstance(value, Tensor) and value.is_cuda and not _is_float(value):
+            return value.cpu()
         if not _is_float(value) or (storage := value.untyped_storage()) in self.shadows:
             return value
         if storage not in self.constants:

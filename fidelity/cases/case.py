@@ -8,7 +8,7 @@ import ml_dtypes  # noqa: F401  # it gives NumPy the name bfloat16
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
-from fidelity.backends.call import UNIT
+from fidelity.backends.call import UNIT, Place
 
 
 def _to_json(array: np.ndarray) -> list[Any]:
@@ -37,6 +37,14 @@ class Target(NamedTuple):
     def unit(self) -> float:
         """The relative error of one rounding."""
         return UNIT["float64" if self.lifted else self.dtype]
+
+    @property
+    def tf32(self) -> bool:
+        """Whether a right result may have the errors of products in TF32."""
+        return Place(self.device, self.precision).tf32 and self.unit == UNIT["float32"]
+
+    def at(self, place: Place) -> "Target":
+        return self._replace(device=place.device, precision=place.precision)
 
     def __str__(self) -> str:
         words = [self.dtype] if self.device == "cpu" else [self.device, self.dtype]

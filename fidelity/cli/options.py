@@ -25,6 +25,13 @@ Skip = Annotated[
     list[str] | None,
     _option("--skip", "NAME", "Go without this suite, recorded subject or dtype. Repeatable."),
 ]
+Device = Annotated[str, Option("--device", metavar="NAME", help="cpu or cuda, for every side.")]
+Precision = Annotated[
+    str,
+    Option(
+        "--precision", metavar="NAME", help="Of products: highest, or each framework's default."
+    ),
+]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Decides the fresh cases.")]
 Cases = Annotated[int | None, _option("--cases", "N", "Fresh cases for each suite.", min=0)]
 Jobs = Annotated[

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fidelity import atomic, project, suites
+from fidelity.backends.call import Place
 from fidelity.cases import files
 from fidelity.cases.case import Case
 from fidelity.cases.domain import Domain
@@ -38,6 +39,8 @@ def audit(
     subject: str | None = None,
     reference: str | None = None,
     python: PathLike | None = None,
+    device: str = "cpu",
+    precision: str = "highest",
     ledger: PathLike | None = None,
     absolute: float | None = None,
     relative: float | None = None,
@@ -76,27 +79,31 @@ def audit(
     with store.naming(origin, "domain"):
         space = chosen.domain(chosen.inputs, stated.domain)
     subject = subject or _named_in_file(content, "subject") or chosen.subjects[0].name
-    sides = _sides(chosen, Selection(None, subject, python=python), reference or stated.reference)
+    place = Place.of(device, precision)
+    sides = _sides(
+        chosen, Selection(None, subject, python=python, place=place), reference or stated.reference
+    )
     names = {"subject": sides.subjects[0].name, "reference": sides.subjects[0].peer or ORACLE}
     stated = stated.model_copy(update=names | {"suite": chosen.name})
     own = chosen.read(CaseFile.read(origin.parent / stated.case))[0] if stated.case else None
     if cases is not None and cases < 2:
         raise CannotJudge(f"an audit needs at least 2 cases, not {cases}")
 
-    with Workers(jobs) as workers:
+    with Workers(jobs, place) as workers:
         facts = load(sides, workers)
         findings = _measure(
             sides, stated, space, own, cases or 2000, seed, workers, Path(failures), progress
         )
         departures = results.examples(sides, workers, {subject.name for subject in chosen.subjects})
     return Audit(
+        **place._asdict(),
         claim=stated,
         domain=str(space),
         environment=facts,
         notes=results.notes(sides, facts),
         findings=findings,
         departures=departures,
-        sentence=_sentence(stated, space, findings),
+        sentence=_sentence(stated, space, place, findings),
     )
 
 
@@ -145,7 +152,8 @@ def _measure(
 ) -> list[Audited]:
     bounds = {name: (t.absolute, t.relative) for name, t in claim.tolerance.items()}
     layouts = domain.layouts(min(cases, MOST_LAYOUTS), seed)
-    if not any(key[:2] == layouts[0][:2] and key.subject == claim.subject for key in suite.rows()):
+    wanted = layouts[0].mode, layouts[0].target.at(suite.place)
+    if not any(key[:2] == wanted and key.subject == claim.subject for key in suite.rows()):
         raise CannotJudge(f"{claim.subject} is not judged in {layouts[0].target}")
     shares = [len(part) for part in np.array_split(np.empty(cases, bool), len(layouts))]
     calls = [
@@ -206,7 +214,9 @@ def _measure(
                 sentence="",
             )
             findings.append(
-                finding.model_copy(update={"sentence": _sentence(claim, domain, [finding])})
+                finding.model_copy(
+                    update={"sentence": _sentence(claim, domain, suite.place, [finding])}
+                )
             )
     return findings
 
@@ -245,7 +255,8 @@ def _explanation(total: Differences, ceiling: float, suite: Suite) -> str:
         ):
             return f"not rounding: {' and '.join(wrong)} against {suite.reference.name} in float64"
         return f"not rounding: {' and '.join(wrong)} {'is' if len(wrong) == 1 else 'are'} wrong"
-    return f"departure: {', '.join(sorted(total.departures))}" if total.departures else "rounding"
+    rounding = "rounding, with products in TF32" if suite.place.tf32 else "rounding"
+    return f"departure: {', '.join(sorted(total.departures))}" if total.departures else rounding
 
 
 def _save(case: Case | None, folder: Path) -> str | None:
@@ -260,7 +271,7 @@ def _save(case: Case | None, folder: Path) -> str | None:
     return str(file)
 
 
-def _sentence(claim: Claim, domain: Domain, findings: list[Audited]) -> str:
+def _sentence(claim: Claim, domain: Domain, place: Place, findings: list[Audited]) -> str:
     """What the sample supports, with every figure rounded up."""
     largest: dict[str, float] = defaultdict(float)
     for finding in findings:
@@ -269,6 +280,6 @@ def _sentence(claim: Claim, domain: Domain, findings: list[Audited]) -> str:
     bounds = ", ".join(f"{figure(rounded_up(gap))} in the {name}" for name, gap in largest.items())
     which = f"random {' and '.join(cases)} case"
     return (
-        f"In {count(sum(cases.values()), which)} ({domain}), {claim.subject} and "
+        f"In {count(sum(cases.values()), which)} ({domain}) {place}, {claim.subject} and "
         f"{claim.reference} differed by at most {bounds}."
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fidelity import atomic
+from fidelity.backends.call import Place
 from fidelity.cases import files
 from fidelity.cases.case import Case
 from fidelity.commands.choice import BY_NAME, gates_to_check, must_run
@@ -32,6 +33,8 @@ def check(
     ledger: PathLike | None = None,
     scale: str | None = None,
     python: PathLike | None = None,
+    device: str = "cpu",
+    precision: str = "highest",
     skip: Sequence[str] | None = None,
     seed: int = 0,
     cases: int | None = None,
@@ -45,8 +48,13 @@ def check(
     The smallest failing cases are saved in the folder `failures`. Raises `CannotJudge` where the
     command line would exit with 2.
     """
-    gates, skipped = gates_to_check(Selection(suite, subject, ledger, scale, python, skip or ()))
-    runs = check_gates(gates, seed, cases, connect(jobs, scheduler), Path(failures), progress)
+    place = Place.of(device, precision)
+    gates, skipped = gates_to_check(
+        Selection(suite, subject, ledger, scale, python, skip or (), place)
+    )
+    runs = check_gates(
+        gates, seed, cases, connect(jobs, scheduler, place), Path(failures), progress
+    )
     return Run(command="check", suites=runs, skipped=skipped)
 
 
@@ -64,7 +72,7 @@ def check_gates(
                 f"{gate.ledger.witness_file(name)} is no longer a case of {gate.suite.name}, so "
                 "its inputs have changed; run `fidelity record --reason TEXT`"
             )
-    with workers or Workers() as pool:
+    with workers or Workers(place=gates[0].suite.place) as pool:
         runs = [run_gate(gate, pool, seed, cases, folder, progress)[0] for gate in gates]
     for gate, run in zip(gates, runs, strict=True):
         # A run of fewer subjects may cover only part of the corpus.

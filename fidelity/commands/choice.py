@@ -68,7 +68,7 @@ def gates_to_check(selection: Selection) -> tuple[list[Gate], list[Skip]]:
                     "suite with --suite"
                 )
             skipped.append(Skip(name=name, reason=BY_NAME))
-        idle = [gate for gate in gates if gate.suite.name in suites.BUILT_IN and not gate.section]
+        idle = [gate for gate in gates if gate.suite.name in suites.BUILT_IN and not gate.known]
         skipped += [Skip(name=g.suite.name, reason=f"it has no rows in {book.path}") for g in idle]
         gates = [gate for gate in gates if gate not in idle]
     others = [

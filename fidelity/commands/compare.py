@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fidelity import suites
+from fidelity.backends.call import Place
 from fidelity.cases.files import CaseFile
 from fidelity.commands.gate import Gate, PathLike, Selection
 from fidelity.errors import CannotJudge
@@ -26,6 +27,8 @@ def compare(
     ledger: PathLike | None = None,
     scale: str | None = None,
     python: PathLike | None = None,
+    device: str = "cpu",
+    precision: str = "highest",
     dtype: str | None = None,
     jobs: int | None = 1,
     progress: Progress = quiet,
@@ -38,13 +41,14 @@ def compare(
     are for the files that a built-in suite reads in its own way, such as checkpoints.
     """
     started = time.monotonic()
+    place = Place.of(device, precision)
     if reader := other_files.reader(Path(file), bool(subject or python), **options):
-        with Workers(1) as workers:
-            run = workers.call(reader)
+        with Workers(1, place) as workers:
+            run = workers.call(reader, place)
         run = run.model_copy(update={"seconds": round(time.monotonic() - started, 1)})
         return Run(command="compare", suites=[run])
     selection, contents = (
-        Selection(suite, subject, ledger, scale, python),
+        Selection(suite, subject, ledger, scale, python, place=place),
         CaseFile.read(Path(file)),
     )
     whole = suites.find(suite or suites.named_by_data(contents.labels.get("suite", suites.DEFAULT)))
@@ -56,7 +60,9 @@ def compare(
         gate.require_history()
     chosen = gate.suite if replay else gate.at_ceilings
     case, notes = chosen.read(contents, dtype)
-    modes = dict.fromkeys(key.mode for key in chosen.rows() if key.target == case.layout.target)
+    modes = dict.fromkeys(
+        key.mode for key in chosen.rows() if key.target == case.layout.target.at(place)
+    )
     variants = list(filter(None, (chosen.inputs.in_mode(case, mode) for mode in modes)))
     if not variants:
         raise CannotJudge(
@@ -64,7 +70,7 @@ def compare(
         )
 
     tally = Tally()
-    with Workers(jobs) as workers:
+    with Workers(jobs, place) as workers:
         progress(chosen.name, 0, len(variants))
         facts = load(chosen, workers)
         for part in workers.map(run_cases, [(chosen, [variant]) for variant in variants]):

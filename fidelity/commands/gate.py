@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fidelity import environment, project, suites
+from fidelity.backends.call import ON_CPU, Place
 from fidelity.backends.subject import Source
 from fidelity.cases.case import Case
 from fidelity.cases.files import CaseFile
@@ -34,6 +35,7 @@ class Selection:
     python: PathLike | None = None
     skip: Sequence[str] = ()
     """Suites, recorded subjects and dtypes to leave out."""
+    place: Place = ON_CPU
 
     def skips(self, name: str) -> bool:
         return name.lower() in map(str.lower, self.skip)
@@ -44,6 +46,7 @@ class Selection:
 
     def of(self, suite: Suite) -> tuple[Suite, str]:
         """`suite` with only the selected subjects, and who owns their rows."""
+        suite = suite.at(self.place)
         owner, named = BUILT_IN, {subject.name.lower(): subject for subject in suite.subjects}
         if self.scale and ":" not in (self.subject or ""):
             raise CannotJudge("--scale is for your own --subject; built-in ones are judged on all")
@@ -71,7 +74,7 @@ class Selection:
         }
         words = [word for name, value in options.items() if value for word in (name, str(value))]
         target = str(file) if not str(file).startswith("-") else f"./{file}"
-        return shlex.join(["fidelity", "compare", target, *words])
+        return shlex.join(["fidelity", "compare", target, *words, *self.place.options])
 
 
 class Gate:
@@ -93,7 +96,7 @@ class Gate:
 
         Format 1 had no measured scale, so such rows set no limits, although their cases still run.
         """
-        section = ledger.section(self.whole.name, self.owner)
+        section = ledger.section(self.whole.name, self.owner, self.selection.place)
         section = section and section.after(self.renames(ledger))
         if section is None or all(row.scale for row in section.rows):
             return section
@@ -104,7 +107,7 @@ class Gate:
 
     def renames(self, ledger: Ledger) -> list[Rename]:
         """The suite's functions that have new names. Each is known by its place in the rows."""
-        section = ledger.section(self.whole.name, self.owner)
+        section = ledger.section(self.whole.name, self.owner, self.selection.place)
         if section is None or self.whole.name in suites.BUILT_IN:
             return []
         was = _sides(row.key for row in section.rows)
@@ -116,6 +119,12 @@ class Gate:
         ]
 
     @property
+    def known(self) -> bool:
+        """Whether the ledger has rows for it, on any device."""
+        sections = self.ledger.head.sections if self.ledger.revisions else []
+        return any(section.key[:2] == (self.whole.name, self.owner) for section in sections)
+
+    @property
     def outdated(self) -> bool:
         """Whether it was recorded in format 1, and some rows are new or on a new scale since."""
         if self.section is None or not self.section.rows:
@@ -125,9 +134,10 @@ class Gate:
 
     def orphan(self) -> str | None:
         """If it has no rows: a subject or suite that has some, and is gone from the project."""
-        if self.section or not self.ledger.revisions or self.ledger.borrowed:
+        sections = self.ledger.head.sections if self.ledger.revisions else []
+        if self.ledger.borrowed or self.known or not sections:
             return None
-        sections, files = self.ledger.head.sections, [*project.find().sources()]
+        files = [*project.find().sources()]
         files += self.suite.subjects[0].source.path.parent.glob("*.py")
         if self.owner != BUILT_IN:
             owners = [s.owner for s in sections if s.suite == self.suite.name]
@@ -158,7 +168,7 @@ class Gate:
     @functools.cached_property
     def stored(self) -> dict[str, Case | None]:
         """The witnesses and regression cases by name, as `saved_case` gives them."""
-        section = self.ledger.section(self.whole.name, self.owner)
+        section = self.ledger.section(self.whole.name, self.owner, self.selection.place)
         files = {
             name: self.ledger.witness_file(name) for name in (section.witnesses if section else ())
         }

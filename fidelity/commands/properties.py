@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fidelity import operation, suites
-from fidelity.backends.call import UNIT, Call, is_float, leaves, map_leaves, summary
+from fidelity.backends.call import UNIT, Call, Place, is_float, leaves, map_leaves, summary
 from fidelity.backends.subject import Source, Subject
 from fidelity.cases import recipes
 from fidelity.cases.case import Case, Layout, Target
@@ -39,9 +39,15 @@ class Property:
     """
 
     def __init__(
-        self, suite: str | Suite, *, subject: str | None = None, ledger: PathLike | None = None
+        self,
+        suite: str | Suite,
+        *,
+        subject: str | None = None,
+        ledger: PathLike | None = None,
+        device: str = "cpu",
+        precision: str = "highest",
     ) -> None:
-        selection = Selection(subject=subject, ledger=ledger)
+        selection = Selection(subject=subject, ledger=ledger, place=Place.of(device, precision))
         whole = suites.find(suite) if isinstance(suite, str) else suite
         gate = Gate(selection, whole, store.for_reading(selection.ledger_path))
         gate.require_history()
@@ -50,7 +56,7 @@ class Property:
     def cases(self, mode: str, dtype: str, count: int = 8) -> st.SearchStrategy[list[Case]]:
         """`count` cases of one drawn shape."""
         suite, target = self._suite, self._suite.target(dtype)
-        if not any(key[:2] == (mode, target) for key in suite.rows()):
+        if not any(key[:2] == (mode, target.at(suite.place)) for key in suite.rows()):
             known = ", ".join(dict.fromkeys(f"{key.mode} {key.target}" for key in suite.rows()))
             raise ValueError(f"{suite.name} has no rows for {mode} {dtype}; it has {known}")
         layouts = suite.inputs.shapes().map(lambda shape: Layout(mode, target, shape))
@@ -72,9 +78,10 @@ class Agreement(NamedTuple):
     unjudged: dict[str, int]
     """For each quantity, how many elements could not be judged in the inputs' dtype."""
     notes: list[str]
+    place: Place
 
     def __str__(self) -> str:
-        return "\n".join(map(printable, ["holds", *self.notes]))
+        return "\n".join(map(printable, [f"holds {self.place}", *self.notes]))
 
 
 def assert_agree(
@@ -82,17 +89,21 @@ def assert_agree(
     reference: Implementation,
     *inputs: Any,
     departures: Sequence[Departure] = (),
+    device: str | None = None,
+    precision: str = "highest",
 ) -> Agreement:
     """Assert that two functions agree to rounding on `inputs`, in outputs and in every gradient.
 
     Each is a pair such as `("jax", function)`. Inputs and outputs are arrays, or dicts and tuples
-    of them. They keep their dtypes, and floats are differentiated.
+    of them. They keep their dtypes, and floats are differentiated. Both run on `device`, by default
+    the GPU if an input is there, and on either the caller's own settings are put back.
     """
     __tracebackhide__ = True
+    place = Place.of(device or _device_of(inputs), precision)
     arguments = _as_arrays({f"input {n}": value for n, value in enumerate(inputs, 1)})
     floats = {path: a for path, a in Call(arguments).arrays.items() if is_float(a)}
     try:
-        outputs = Subject("", Source.of(reference)).run(Call(arguments)).values
+        outputs = Subject("", Source.of(reference)).run(Call(arguments, place=place)).values
     except CannotJudge:
         raise
     except Exception as error:
@@ -118,7 +129,7 @@ def assert_agree(
         suite = operation.of_two(
             "assert_agree", subject, reference, None, declared, quantities, lifts, departures
         )
-        suite = replace(suite, call=lambda case: call, notes=())
+        suite = replace(suite, call=lambda case: call, notes=(), place=place)
         tally.merge(_assert_none_broken(suite, [Case(Layout("plain", target, ()), call.arrays)]))
     results.require_judged(suite, tally)
     rows = [results.row(suite, key, row) for key, row in tally.rows.items() if row.cases]
@@ -126,7 +137,16 @@ def assert_agree(
         sentences.sharpness(rows),
         {row.quantity: sum(row.unjudged.values()) for row in rows if not row.lifted},
         [*results.findings(tally), *sentences.reach(rows)],
+        place,
     )
+
+
+def _device_of(inputs: Any) -> str:
+    def is_on_gpu(leaf: Any) -> bool:
+        devices = leaf.devices() if hasattr(leaf, "devices") else ()
+        return getattr(leaf, "is_cuda", False) or any(each.platform == "gpu" for each in devices)
+
+    return "cuda" if any(map(is_on_gpu, leaves(inputs).values())) else "cpu"
 
 
 def _as_arrays(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -180,6 +200,6 @@ def _assert_none_broken(suite: Suite, cases: Sequence[Case]) -> Tally:
     tally = run_cases(suite, cases)
     for group in failures.groups(suite, tally):
         failure, _ = failures.failure(suite, group, shrinks=False)
-        lines = [f"broken  {failure.row}", *sentences.failure_lines(failure)]
+        lines = [f"broken  {failure.row}, {suite.place}", *sentences.failure_lines(failure)]
         raise AssertionError("\n  ".join(map(printable, lines)))
     return tally

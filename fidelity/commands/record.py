@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fidelity import project
+from fidelity.backends.call import Place
 from fidelity.cases import files
 from fidelity.cases.case import Case
 from fidelity.cases.files import CaseFile
@@ -29,6 +30,8 @@ def record(
     ledger: PathLike | None = None,
     scale: str | None = None,
     python: PathLike | None = None,
+    device: str = "cpu",
+    precision: str = "highest",
     skip: Sequence[str] | None = None,
     reason: str | None = None,
     seed: int = 1,
@@ -43,7 +46,9 @@ def record(
     Cases that `check` saved in the folder `failures` become regression cases. Loosening a limit
     without a `reason` raises `CannotJudge`.
     """
-    selection = Selection(suite, subject, ledger, scale, python, skip or ())
+    selection = Selection(
+        suite, subject, ledger, scale, python, skip or (), Place.of(device, precision)
+    )
     if python and ":" not in (subject or ""):
         raise CannotJudge("built-in subjects are recorded in this interpreter; drop --python")
     book = store.for_writing(selection.ledger_path)
@@ -54,7 +59,7 @@ def record(
         for gate in chosen
     ]
     searches = []
-    with connect(jobs, scheduler) as workers:
+    with connect(jobs, scheduler, selection.place) as workers:
         for gate in gates:
             failed = _once_failed(gate, Path(failures))
             effort = gate.suite.record_cases if cases is None else cases
@@ -150,6 +155,7 @@ def _section(
     return Section(
         suite=run.suite,
         owner=run.owner,
+        **run.place._asdict(),
         search=run.search,
         environment=run.environment,
         rows=rows,

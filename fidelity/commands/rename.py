@@ -16,7 +16,9 @@ def rename(old: str, new: str, *, ledger: PathLike | None = None) -> Path:
     Both are subjects as `--subject` takes them, or both are names of the project's own suites.
     """
     book = store.for_writing(None if ledger is None else Path(ledger))
-    known = [*filter(None, (_name(each.suite, each.owner) for each in book.head.sections))]
+    known = dict.fromkeys(
+        filter(None, (_name(each.suite, each.owner) for each in book.head.sections))
+    )
     if old.count(":") > 1:
         framework, _, rest = old.partition(":")
         file, _, function = rest.rpartition(":")
@@ -34,7 +36,7 @@ def rename(old: str, new: str, *, ledger: PathLike | None = None) -> Path:
         if not renames or old == BUILT_IN:
             choices = ", ".join(known) or "nothing"
             raise CannotJudge(f"{book.path} has no rows for {old}; it can rename {choices}")
-        if len({(s.suite, s.owner) for s in (s.after(renames) for s in sections)}) < len(sections):
+        if len({s.after(renames).key for s in sections}) < len(sections):
             raise CannotJudge(f"{new} already has rows in {book.path}")
         revision = append.append(latest, [], {}, f"Renamed {old} to {new}", renames)
     return book.revision_file(revision.number)

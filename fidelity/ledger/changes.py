@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fidelity import environment
+from fidelity.backends.call import Place
 from fidelity.ledger.run import Run
 from fidelity.ledger.schema import Model, Revision, Row
 
@@ -74,10 +75,13 @@ def between(name_a: str, a: Revision | Run, name_b: str, b: Revision | Run) -> D
     )
 
 
-def _parts(side: Revision | Run) -> dict[tuple[str, str], _Part]:
+def _parts(side: Revision | Run) -> dict[tuple[str, str, Place], _Part]:
     if isinstance(side, Run):
-        return {(run.suite, run.owner): _Part(run.results, run.environment) for run in side.suites}
-    return {(s.suite, s.owner): _Part(s.rows, s.environment) for s in side.sections}
+        return {
+            (run.suite, run.owner, run.place): _Part(run.results, run.environment)
+            for run in side.suites
+        }
+    return {s.key: _Part(s.rows, s.environment) for s in side.sections}
 
 
 def _figures(row: Row | None) -> Figures | None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, computed_field, field_validator, model_validator
 
 from fidelity.errors import CannotJudge
-from fidelity.ledger.schema import Example, Model
+from fidelity.ledger.schema import Example, Model, Placed
 from fidelity.text import figure
 
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -103,7 +103,7 @@ class Audited(Model):
         return self.own_case_breaks or self.broken > 0
 
 
-class Audit(Model):
+class Audit(Placed):
     """What `fidelity audit` found, which is also the format of its `--json`."""
 
     model_config = Model.model_config | {"extra": "ignore"}

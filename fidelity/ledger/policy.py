@@ -14,6 +14,8 @@ SEVERITY: tuple[Verdict, ...] = ("identical", "within", "improved", *FAILING)
 
 DRIFT = 1.7
 """Another instruction set moves a typical error by up to 1.4 times; a doubling must show."""
+GPU_DRIFT = 3
+"""Autotuning picks another order of summation from run to run. This is chosen, not measured."""
 DEEP = 100_000
 """A row's tolerance is twice its worst score after this many cases, and three times before."""
 LEAST_TOLERANCE = 6
@@ -40,14 +42,18 @@ def next_row(measured: Row, old: Row | None) -> Row:
     """Limits follow a measurement down. They rise only where the measurement has passed them."""
     score = measured.score or 0
     tolerance = measured.ceiling
-    if measured.cases >= ENOUGH_CASES:
+    # On a GPU only the ceiling, which holds in any order, is sure to hold for the next run.
+    on_cpu = measured.device == "cpu"
+    if on_cpu and measured.cases >= ENOUGH_CASES:
         headroom = 2 if measured.cases >= DEEP else 3
         tolerance = min(tolerance, max(LEAST_TOLERANCE, math.ceil(headroom * score)))
     # Two subjects may share their roundings on one machine and not on the next, so only the error
     # against the oracle can drift.
     limit = None
     if measured.typical and (measured.reference == ORACLE or measured.scale == "measured"):
-        limit = rounded(measured.typical * DRIFT)
+        limit = rounded(measured.typical * (DRIFT if on_cpu else GPU_DRIFT))
+    if measured.key.target.tf32:  # whether a small product uses it is autotuning's choice
+        limit = None
     worst = measured.worst
     if old:
         if score <= old.tolerance:

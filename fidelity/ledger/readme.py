@@ -48,7 +48,7 @@ def _section(section: Section) -> list[str]:
         for row in section.rows
     ]
     return [
-        f"## {markdown(section.suite)}: {markdown(section.owner)}",
+        f"## {markdown(section.suite)}: {markdown(section.owner)}, {markdown(str(section.place))}",
         "",
         f"{search.cases:,} cases on {search.shapes:,} shapes, seed {search.seed}. "
         f"Regression cases: {len(section.regressions)}.",

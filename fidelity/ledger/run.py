@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import computed_field
 
 from fidelity.ledger.policy import FAILING, SEVERITY, Verdict
-from fidelity.ledger.schema import Example, Model, Row, Search, Worst
+from fidelity.ledger.schema import Example, Model, Placed, Row, Search, Worst
 
 
 class Result(Row):
@@ -49,7 +49,7 @@ class Skip(Model):
     reason: str
 
 
-class SuiteRun(Model):
+class SuiteRun(Placed):
     """One suite's part of a run."""
 
     suite: str

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fidelity.backends.call import ON_CPU, Place
 from fidelity.cases.case import Target
 from fidelity.suite import Key
 
@@ -20,6 +21,17 @@ class Model(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, ser_json_inf_nan="strings", use_attribute_docstrings=True
     )
+
+
+class Placed(Model):
+    """Something that was judged on one device, at one precision."""
+
+    device: str = "cpu"
+    precision: str = "highest"
+
+    @property
+    def place(self) -> Place:
+        return Place(self.device, self.precision)
 
 
 class Worst(Model):
@@ -119,8 +131,11 @@ class Rename(Model):
     to: str
 
 
-class Section(Model):
-    """The rows that were recorded together: one suite's built-in subjects, or one other subject."""
+class Section(Placed):
+    """The rows that were recorded together: one suite's built-in subjects, or one other subject.
+
+    Each device and precision has a section of its own.
+    """
 
     suite: str
     owner: str
@@ -132,6 +147,10 @@ class Section(Model):
     """Cases that once failed. Every later run replays them."""
     departures: list[Example] = []
     notes: list[str] = []
+
+    @property
+    def key(self) -> tuple[str, str, Place]:
+        return self.suite, self.owner, self.place
 
     @property
     def witnesses(self) -> list[str]:
@@ -176,8 +195,8 @@ class Revision(Model):
     renames: list[Rename] = []
     """They apply to all that earlier revisions hold."""
 
-    def section(self, suite: str, owner: str) -> Section | None:
-        return next((s for s in self.sections if (s.suite, s.owner) == (suite, owner)), None)
+    def section(self, suite: str, owner: str, place: Place = ON_CPU) -> Section | None:
+        return next((s for s in self.sections if s.key == (suite, owner, place)), None)
 
 
 BUILT_IN = "built-in"

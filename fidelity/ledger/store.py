@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from fidelity import project
+from fidelity.backends.call import Place
 from fidelity.errors import CannotJudge
 from fidelity.ledger.schema import FORMAT, Revision, Section, content_hash, witness_name
 
@@ -44,8 +45,11 @@ class Ledger:
             ]
         inherited = self.head.sections if self.revisions else []
         changed = [each for each in revision.sections if each not in inherited]
-        sections = {(each.suite, each.owner): each for each in [*inherited, *changed]}
-        self.revisions.append(revision.model_copy(update={"sections": list(sections.values())}))
+        sections = {each.key: each for each in [*inherited, *changed]}
+        # A suite's sections for each device stand side by side.
+        order = {name: n for n, name in enumerate(dict.fromkeys(key[:2] for key in sections))}
+        ordered = sorted(sections.values(), key=lambda each: order[each.key[:2]])
+        self.revisions.append(revision.model_copy(update={"sections": ordered}))
 
     @property
     def head(self) -> Revision:
@@ -53,8 +57,8 @@ class Ledger:
             raise CannotJudge(f"{self.path} holds no revision; start one with `fidelity record`")
         return self.revisions[-1]
 
-    def section(self, suite: str, owner: str) -> Section | None:
-        return self.head.section(suite, owner) if self.revisions else None
+    def section(self, suite: str, owner: str, place: Place) -> Section | None:
+        return self.head.section(suite, owner, place) if self.revisions else None
 
     def revision_file(self, number: int) -> Path:
         return self.path / "revisions" / f"{number:04}.json"

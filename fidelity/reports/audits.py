@@ -11,10 +11,11 @@ Table = tuple[str, Sequence[str], Sequence[Sequence[str]]]
 def headline(audit: Audit) -> str:
     if audit.passed:
         cases = sum({finding.mode: finding.cases for finding in audit.findings}.values())
-        return f"not refuted in {count(cases, 'case')}"
+        return f"not refuted in {count(cases, 'case')}, {audit.place}"
     refuted = dict.fromkeys(finding.quantity for finding in audit.findings if finding.refuted)
     causes = dict.fromkeys(finding.explanation for finding in audit.findings if finding.refuted)
-    return f"refuted as a bound on the {', '.join(refuted)}. The cause: {'; '.join(causes)}"
+    bound = f"refuted as a bound on the {', '.join(refuted)}, {audit.place}"
+    return f"{bound}. The cause: {'; '.join(causes)}"
 
 
 def preamble(audit: Audit) -> list[str]:

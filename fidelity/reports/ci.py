@@ -92,10 +92,13 @@ def junit(run: Run | Audit) -> str:
         suite = ElementTree.SubElement(
             root, "testsuite", totals, name=printable(name), time=str(seconds)
         )
-        if basis := isinstance(run, Run) and tag == "failure" and sentences.basis(run):
+        if tag == "failure":
+            facts = (run if isinstance(run, Audit) else run.suites[0]).place._asdict()
+            if basis := isinstance(run, Run) and sentences.basis(run):
+                facts["ledger"] = "; ".join(basis)
             properties = ElementTree.SubElement(suite, "properties")
-            value = printable("; ".join(basis))
-            ElementTree.SubElement(properties, "property", name="ledger", value=value)
+            for fact, value in facts.items():
+                ElementTree.SubElement(properties, "property", name=fact, value=printable(value))
         for test, text in texts.items():
             case = ElementTree.SubElement(
                 suite, "testcase", classname=printable(name), name=printable(test)

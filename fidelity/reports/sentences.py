@@ -16,7 +16,11 @@ def headline(run: Run) -> str:
     if run.error:
         return f"could not judge: {run.error}"
     skipped = [f"skipped {', '.join(skip.name for skip in run.skips)}"] * bool(run.skips)
-    return "; ".join([_verdict(run), *skipped, *basis(run)])
+    places = dict.fromkeys(str(suite.place) for suite in run.suites)
+    failures = [failure for suite in run.suites for failure in suite.failures]
+    blamed = dict.fromkeys(failure.blamed for failure in failures if failure.blamed)
+    at_fault = [f"at fault: {', '.join(blamed)}"] * bool(blamed)
+    return "; ".join([f"{_verdict(run)}, {' and '.join(places)}", *skipped, *basis(run), *at_fault])
 
 
 def basis(run: Run) -> list[str]:
@@ -41,12 +45,7 @@ def _verdict(run: Run) -> str:
     parts = [f"{number} {verdict}" for verdict, number in verdicts.most_common()]
     if changed := sum(len(suite.changed_departures) for suite in run.suites):
         parts.append(f"{'' if parts else 'none broken, but '}{count(changed, 'departure')} changed")
-    failed = ", ".join(parts)
-    blamed = dict.fromkeys(
-        failure.blamed for suite in run.suites for failure in suite.failures if failure.blamed
-    )
-    at_fault = f"; at fault: {', '.join(blamed)}" if blamed else ""
-    return f"fails: of {count(len(results), 'row')}, {failed}{at_fault}"
+    return f"fails: of {count(len(results), 'row')}, {', '.join(parts)}"
 
 
 def scope(run: SuiteRun) -> str:

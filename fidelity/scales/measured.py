@@ -36,7 +36,9 @@ def exact(
     for subject, given in answers.items():
         with np.errstate(all="ignore"):
             each = [
-                _Scale(Reference.of(suite, case), subject, answer, target.lifted).settled(suite)
+                _Scale(
+                    Reference.of(suite, case, target.tf32), subject, answer, target.lifted
+                ).settled(suite)
                 for case, answer in zip(cases, given, strict=True)
             ]
         found[subject] = {path: _stacked([e[path] for e in each], target) for path in each[0]}

@@ -52,13 +52,18 @@ class Reference:
     _kept: "WeakKeyDictionary[Case, Reference]" = WeakKeyDictionary()
 
     @classmethod
-    def of(cls, suite: Suite, case: Case) -> "Reference":
-        if case not in cls._kept or cls._kept[case].side is not suite.reference:
+    def of(cls, suite: Suite, case: Case, tf32: bool = False) -> "Reference":
+        """`tf32` also allows for that, where the suite's own place does not."""
+        if tf32 and not suite.place.tf32:
+            return cls(suite, case, tf32=True)
+        kept = cls._kept.get(case)
+        if kept is None or kept.side is not suite.reference or kept.given.place != suite.place:
             cls._kept[case] = cls(suite, case)
         return cls._kept[case]
 
-    def __init__(self, suite: Suite, case: Case, capped: bool = True) -> None:
+    def __init__(self, suite: Suite, case: Case, capped: bool = True, tf32: bool = False) -> None:
         """Estimates need not be `capped` if only those that pass no recurrence are used."""
+        self.tf32 = (tf32 or suite.place.tf32) and case.layout.target.dtype == "float32"
         self.side, self.mode = suite.reference, case.layout.mode
         self.dtype = case.layout.target.dtype
         self.oracle, self.unit = suite.oracles[self.mode], UNIT[self.dtype]
@@ -120,7 +125,8 @@ class Reference:
 
     def run(self, side: Subject, call: Call | None = None, **options: Any) -> Answer:
         """A lifted run of either side. `options` are those of `Watch`."""
-        return side.run(call or self.call, self.mode, Watch(self.dtype, **options))
+        tf32 = self.tf32 and options.get("unit") == self.unit
+        return side.run(call or self.call, self.mode, Watch(self.dtype, tf32=tf32, **options))
 
     def shaken(self, side: Subject, values: Arrays, unit: float, n: int, **options: Any) -> Arrays:
         """How far `values` move, for each rounding's worth, in the `n`th run with made errors.
@@ -228,7 +234,7 @@ class Reference:
             clear = (np.abs(value) > noise) & (np.abs(value) < LIMITS[self.dtype][0])
             lost[path] = clear & (errors[path] > 1000 * self.unit * np.abs(value))
         for seed in range(4):
-            if not any(mask.any() for mask in lost.values()):
+            if self.tf32 or not any(mask.any() for mask in lost.values()):
                 return {}
             try:
                 moved = self.run(self.side, nudged(self.call, 1000 * UNIT["float32"], seed)).values

@@ -1,14 +1,15 @@
 """Who is at fault for a failure, and on a measured scale, which of the two questions failed."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from fidelity.backends.call import Answer, Arrays, map_leaves
+from fidelity.backends.call import Answer, Arrays, Place, map_leaves
 from fidelity.backends.rounding import CEILING
 from fidelity.backends.subject import Subject
 from fidelity.scales.reference import LIFTED_UNIT, Reference, gap
-from fidelity.search.judge import Finding
+from fidelity.search.judge import Finding, judge_on
 from fidelity.suite import ORACLE, Key, Suite
 from fidelity.text import figure, told_apart
 
@@ -56,6 +57,29 @@ def of(suite: Suite, key: Key, worst: Finding, tied: bool) -> tuple[str | None, 
         return known, lines
     blamed, line = _by_differences(reference, subject, answer.values, path, worst.element)
     return known or blamed, lines + line
+
+
+def tf32(suite: Suite, key: Key, worst: Finding) -> str | None:
+    """A hint, if an error is far beyond float32's rounding and within TF32's."""
+    target, lenient = key.target, key.target.at(Place("cuda", "default"))
+    if target.tf32 or not lenient.tf32 or not 100 < worst.score < 2**17:
+        return None
+    involved = replace(suite, subjects=tuple(s for s in suite.subjects if s.name == key.subject))
+    rows = [row for row in judge_on(involved, [worst.case], lenient) if row.ran[0]]
+    if any(row.worst[0] > suite.ceiling(row.key) for row in rows):
+        return None
+    if target.device != "cpu":
+        return (
+            "TF32 is the likely cause: the error has its size, so something overrides the full "
+            "precision that was asked for; --precision default allows for it"
+        )
+    # A CPU has no TF32, so look for more evidence of rounding: errors of both signs.
+    signs = np.concatenate([np.sign(r.side.error * r.side.exact).ravel() for r in rows])
+    if min(np.sum(signs > 0), np.sum(signs < 0)) > np.count_nonzero(signs) / 4:
+        return (
+            "if it rounds the operands of its products, TF32 is the likely cause: this is its size"
+        )
+    return None
 
 
 def _amount(worst: Finding, subject: str) -> str:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Self
 import cloudpickle
 
 from fidelity.backends import limits
+from fidelity.backends.call import Place
 from fidelity.errors import CannotJudge
 from fidelity.search import workers
 
@@ -52,7 +53,8 @@ class Cluster(workers.Workers):
 
     alike = False
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, place: Place) -> None:
+        self.place = place
         self.address, self.run, self.timeout = address, uuid.uuid4().hex, limits.seconds()
 
     def __enter__(self) -> Self:
@@ -76,7 +78,8 @@ class Cluster(workers.Workers):
             self._client.run(_forwarder(), "_end", self.run, on_error="ignore")
 
     def _submit(self, function: Callable[..., Any], *arguments: Any, **where: Any) -> Any:
-        job = ("_relay", self.run, self.timeout, cloudpickle.dumps((function, arguments)))
+        work = cloudpickle.dumps((function, arguments))
+        job = ("_relay", self.run, *self.place, self.timeout, work)
         return _Reply(self._client.submit(_forwarder(), *job, pure=False, **where))
 
     def _cause_of_loss(self, error: BaseException) -> str:
@@ -90,11 +93,11 @@ class Cluster(workers.Workers):
         return [reply.result() for reply in replies]
 
 
-def _relay(run: str, timeout: float, job: bytes) -> bytes:
+def _relay(run: str, device: str, precision: str, timeout: float, job: bytes) -> bytes:
     with _ONE_AT_A_TIME:  # a Dask worker may have several threads
         if run not in _pools:
             multiprocessing.current_process().daemon = False  # or it could have no children
-            _pools[run] = workers.Workers(1, idle=600).__enter__()
+            _pools[run] = workers.Workers(1, Place(device, precision), idle=600).__enter__()
         try:
             return _pools[run].call(_carry_out, timeout, job)
         except Exception as error:
@@ -115,7 +118,7 @@ def _end(run: str) -> None:
         pool.__exit__()
 
 
-def connect(jobs: int | None, scheduler: str | None) -> workers.Workers:
+def connect(jobs: int | None, scheduler: str | None, place: Place) -> workers.Workers:
     if scheduler and jobs:
         raise CannotJudge("--jobs and --scheduler both say where to run; give one of them")
-    return Cluster(scheduler) if scheduler else workers.Workers(jobs)
+    return Cluster(scheduler, place) if scheduler else workers.Workers(jobs, place)

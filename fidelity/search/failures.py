@@ -85,6 +85,8 @@ def failure(suite: Suite, group: dict[Key, RowTally], shrinks: bool) -> tuple[Fa
     }
     blamed, cause = causes.of(suite, key, worst, tied)
     (subject,) = (s for s in suite.subjects if s.name == (blamed if blamed in own else key.subject))
+    hints = [oracle.explain(suite, subject, found.case) if oracle.explain else None]
+    hints += [causes.tf32(suite, key, worst)] if key.reference == oracle.name else []
     return Failure(
         row=key.label(suite.name),
         blamed=blamed,
@@ -97,7 +99,7 @@ def failure(suite: Suite, group: dict[Key, RowTally], shrinks: bool) -> tuple[Fa
         fault=worst.fault,
         cause=cause,
         also=[other.label(suite.name) for other, _ in others],
-        hint=oracle.explain(suite, subject, found.case) if oracle.explain else None,
+        hint="; ".join(filter(None, hints)) or None,
     ), found.case
 
 

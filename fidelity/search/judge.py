@@ -126,7 +126,7 @@ def judge(suite: Suite, cases: Sequence[Case]) -> Iterator[Scores]:
     mode, plain, _ = cases[0].layout
     for target in dict.fromkeys([plain, plain._replace(lifted=True)]):
         if suite.running(mode, target):
-            yield from judge_on(suite, cases, target)
+            yield from judge_on(suite, cases, target.at(suite.place))
 
 
 def judge_on(suite: Suite, cases: Sequence[Case], target: Target) -> Iterator[Scores]:

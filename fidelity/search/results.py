@@ -127,6 +127,7 @@ def suite_run(
     return SuiteRun(
         suite=suite.name,
         owner=BUILT_IN,
+        **suite.place._asdict(),
         revision=None,
         search=Search(
             seed=seed, cases=tally.cases, shapes=len(tally.shapes), corpus=digest(tally.corpus)

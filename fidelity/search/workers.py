@@ -20,6 +20,7 @@ import platformdirs
 
 from fidelity import environment
 from fidelity.backends import limits
+from fidelity.backends.call import ON_CPU, Place
 from fidelity.backends.serve import follow_parent
 from fidelity.errors import CannotJudge
 
@@ -35,9 +36,12 @@ class Workers:
     alike = True
     """Whether every worker is sure to have the same environment."""
 
-    def __init__(self, jobs: int | None = None, idle: float | None = None) -> None:
+    def __init__(
+        self, jobs: int | None = None, place: Place = ON_CPU, idle: float | None = None
+    ) -> None:
         """A worker ends after `idle` seconds without a task."""
         limits.seconds()
+        self.place = place
         if jobs is not None and jobs < 1:
             raise CannotJudge(f"jobs must be at least 1, not {jobs}")
         # Every worker holds both frameworks, so a large machine is not filled by default.
@@ -54,7 +58,7 @@ class Workers:
             timeout=self.idle,
             initializer=_settle,
             initargs=(self._notices,),
-            env=variables(),
+            env=variables(self.place),
         )
         self._stack.callback(self._pool.shutdown, wait=True, kill_workers=True)
         return self
@@ -106,7 +110,7 @@ def _pruned(folder: Path) -> Path:
     return folder
 
 
-def variables() -> dict[str, str]:
+def variables(place: Place) -> dict[str, str]:
     """The settings that every subject runs under."""
     cache = cache_folder()
     # An executable is only good on the processor that it was compiled for.
@@ -115,15 +119,13 @@ def variables() -> dict[str, str]:
         "OMP_NUM_THREADS": "1",
         "MKL_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
-        "JAX_PLATFORMS": os.environ.get("JAX_PLATFORMS") or "cpu",
+        "JAX_PLATFORMS": "cpu" if place.device == "cpu" else "",  # the oracle always needs the CPU
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "NVIDIA_TF32_OVERRIDE": "0",
         "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",
-        "JAX_DEFAULT_MATMUL_PRECISION": "highest",
         "JAX_COMPILATION_CACHE_DIR": str(_pruned(compiled)),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "HYPOTHESIS_STORAGE_DIRECTORY": str(cache / "hypothesis"),
-    }
+    } | ({"JAX_DEFAULT_MATMUL_PRECISION": "highest"} if place.precision == "highest" else {})
 
 
 def _settle(notices: Path) -> None:

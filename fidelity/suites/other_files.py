@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from fidelity import suites
+from fidelity.backends.call import Place
 from fidelity.errors import CannotJudge
 
 
@@ -31,7 +32,7 @@ def reader(
     binning: Annotated[
         str | None, Option(metavar="NAME", help="For a checkpoint: fixed, events or spikingjelly.")
     ] = None,
-) -> Callable[[], Any] | None:
+) -> Callable[[Place], Any] | None:
     """What a worker calls to get the `SuiteRun` of `file`, or None if that is a case file."""
     if not inputs and file.suffix.lower() not in (".pt", ".pth", ".ckpt"):
         return None
@@ -39,4 +40,6 @@ def reader(
         raise CannotJudge("a checkpoint takes --inputs FILE, and no --subject or --python")
     suites.require("snn-delays")
     name = "fidelity.suites.snn_delays.checkpoint:compare"  # which imports both frameworks
-    return lambda: pkgutil.resolve_name(name)(file, Path(inputs), taps, recipe, tau_ms, binning)
+    return lambda place: pkgutil.resolve_name(name)(
+        file, Path(inputs), place, taps, recipe, tau_ms, binning
+    )

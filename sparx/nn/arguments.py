@@ -43,7 +43,7 @@ def checked_precision(precision: PrecisionLike) -> PrecisionLike:
 
 def asked_precision(precision: PrecisionLike) -> PrecisionLike:
     """A layer's own precision, else the one that JAX was told to use everywhere, else None."""
-    return checked_precision(precision or jax.config.jax_default_matmul_precision)
+    return checked_precision(precision or jax.default_matmul_precision.value)
 
 
 def checked_sigma(sigma: ArrayLike, synapses: tuple[int, ...]) -> np.ndarray | jax.Array:

@@ -70,7 +70,7 @@ def train(
 
 def keep_compilations() -> None:
     """On an accelerator, where they are slow, unless the user has chosen a folder for them."""
-    if jax.default_backend() != "cpu" and not jax.config.jax_compilation_cache_dir:
+    if jax.default_backend() != "cpu" and not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("sparx") / "xla"))
 
 

@@ -126,7 +126,8 @@ def test_stopping_leaves_no_worker(cli, stop):
 def test_help_and_diff_import_no_framework(cli):
     assert store.for_reading(None).path == ROOT / "ledger"
     for words in (["--help"], ["diff"]):
-        imports = cli(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).split()
+        lines = cli(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).splitlines()
+        imports = [line.split()[-1] for line in lines if line.startswith("import time:")]
         assert "typer" in imports
         assert not {"jax", "torch"} & set(imports)
 

@@ -133,7 +133,7 @@ def test_a_recorded_suite_that_cannot_run_must_be_skipped_by_name(cli, monkeypat
     assert ElementTree.fromstring(ci.junit(run)).find(".//*[@name='explorer']/skipped") is not None
     Path("run.json").write_text(run.model_dump_json())
     site = fidelity.report("site", ["run.json"]).parent
-    assert any("not run: explorer" in page.read_text() for page in site.glob("run*.html"))
+    assert any("not run: explorer" in page.read_text() for page in site.glob("result*.html"))
 
 
 def test_so_must_a_recorded_dtype(cli):

@@ -97,9 +97,7 @@ def of_history(revisions: Sequence[Revision]) -> list[Chart]:
     """For each section, the highest tolerance and the highest score of each revision."""
     charts = []
     for section in revisions[-1].sections:
-        held = [
-            (r.number, s.rows) for r in revisions if (s := r.section(section.suite, section.owner))
-        ]
+        held = [(r.number, s.rows) for r in revisions if (s := r.section(*section.key))]
         series = {
             "worst score": [(n, max(row.score or 0 for row in rows)) for n, rows in held],
             "tolerance": [(n, max(row.tolerance for row in rows)) for n, rows in held],

@@ -136,7 +136,8 @@ def _agreement(section: Section) -> str:
     worst = figure(max(row.score or 0 for row in rows))
     return (
         f"as recorded, {rows[0].subject} and {rows[0].reference} agree to {worst} roundings in "
-        f"{section.suite} ({rows[0].mode}), in a search of {count(section.search.cases, 'case')}"
+        f"{section.suite} ({rows[0].mode}), in a search of {count(section.search.cases, 'case')} "
+        f"{section.place}"
     )
 
 
@@ -145,7 +146,7 @@ def _history(revisions: Sequence[Revision]) -> Iterator[Page]:
     for before, revision in zip([None, *revisions], revisions, strict=False):
         changes = []
         for new in revision.sections:
-            old = before.section(new.suite, new.owner) if before else None
+            old = before.section(*new.key) if before else None
             if old is not new:
                 moved = environment.differences(old.environment, new.environment) if old else []
                 changes.append((new, old is None, policy.loosenings(old, new), moved))
@@ -177,6 +178,7 @@ def _witnesses(ledger: Ledger) -> Iterator[Page]:
         words = ["fidelity", "compare", f"{folder}/cases/{name}.npz"]
         words += ["--ledger", folder] * (folder not in ("ledger", "shipped_ledger"))
         words += ["--subject", section.owner] * (section.owner != BUILT_IN)
+        words += section.place.options
         arrays = {
             key: (
                 f"{array.dtype}{list(array.shape)}",

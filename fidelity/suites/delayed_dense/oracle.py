@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fidelity.backends.call import TF32, UNIT
 from fidelity.cases.case import Case
 from fidelity.scales import wide
 from fidelity.scales.wide import Real, high
@@ -35,13 +36,27 @@ class Profile(NamedTuple):
     bounds: scale.Bounds
 
 
-def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
+def exact(cases: Sequence[Case], rule: Rule = DEFINITION, tf32: bool = False) -> dict[str, Exact]:
     """The output and the four gradients of cases that share a layout."""
+    found = _exact(cases, rule, bare=False)
+    # TF32 acts on each product once, so the sum's length and the Gaussian's errors do not count.
+    for name, products in _exact(cases, rule, bare=True).items() if tf32 else ():
+        more = products.scale * (TF32 / UNIT["float32"] / scale.ROUNDINGS_PER_TERM)
+        found[name] = Exact(products.value, found[name].scale + more * (name != "bias"))
+    return found
+
+
+def _exact(cases: Sequence[Case], rule: Rule, bare: bool) -> dict[str, Exact]:
+    """A `bare` scale is only the size of the products."""
     mode, (dtype, *_), sizes = cases[0].layout
     shape = Shape(*sizes)
     x, kernel, delay, bias, cotangent, sigma = stacked(cases)
     values = Sums(wide.wider_than(dtype, cotangent), wide.wider_than(dtype, bias))
-    windowed, by_element = mode.endswith(WINDOW) or mode == DEFAULT, not mode.endswith(WINDOW)
+    windowed, by_element = (
+        mode.endswith(WINDOW) or mode.endswith(DEFAULT),
+        not mode.endswith(WINDOW),
+    )
+    bias = bias * (not bare)
     sizes_of = Sums(np.abs(cotangent), np.abs(bias))
     shares = np.zeros((len(cases), shape.taps * windowed, *kernel.shape[1:]))
     slopes = np.zeros_like(kernel)
@@ -54,6 +69,9 @@ def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
             profile = _deployed(delay[block], shape.taps, dtype, rule)
         else:
             profile = gaussian(delay[block], sigma[block], shape.taps, dtype, rule)
+        if bare:
+            slope = None if profile.slope is None else np.abs(high(profile.slope))
+            profile = profile._replace(bounds=scale.Bounds(high(profile.share), slope, reach))
         past = windows(x[block[:2]], shape.taps)
         values.add(past, kernel[block], profile.share, profile.slope)
         if windowed:
@@ -64,6 +82,7 @@ def exact(cases: Sequence[Case], rule: Rule = DEFINITION) -> dict[str, Exact]:
         reach = np.maximum(reach, profile.bounds.reach)
 
     terms = scale.count_terms(x, cotangent, reach, shape, is_deployed(mode))
+    terms |= {name: 0 * terms[name] for name in terms if bare and name != "meetings"}
     totals = (sizes_of.totals() if by_element else {}) | {"bias": np.abs(cotangent).sum((1, 2))}
     scales = {name: total * scale.growth(terms[name]) for name, total in totals.items()}
     if windowed:

@@ -1,5 +1,6 @@
 """A user's checkpoint on their recordings, through both networks as deployed."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,8 @@ import numpy as np
 import torch
 
 from fidelity import environment
-from fidelity.backends.call import Answer, Call
+from fidelity.backends import torch_run
+from fidelity.backends.call import Answer, Call, Place
 from fidelity.backends.rounding import CEILING, LIMITS
 from fidelity.backends.subject import Source, Subject
 from fidelity.cases.case import Case, Layout, Target
@@ -89,6 +91,7 @@ def _accuracies(model: SpikingMLP, variables: Any, binned: Mapping[str, Recordin
 def compare(
     path: Path,
     inputs: Path,
+    place: Place,
     taps: int | None,
     recipe: str | None,
     tau_ms: float | None,
@@ -128,12 +131,18 @@ def compare(
     ).requires_grad_(False)
     network.deploy()
     kept = 1 - 1 / network.tau
+    # The oracle walks through one on the CPU.
+    networks = {
+        place.device: copy.deepcopy(network).to(torch_run.device(place.device)),
+        "cpu": network,
+    }
 
     def in_sparx(x: Any) -> dict[str, Any]:
         found: Any = model.apply(variables, x, capture_intermediates=True)
         return _charged(observed(model, found[1]["intermediates"]), last, kept)
 
     def in_torch(x: Any) -> dict[str, Any]:
+        network = networks[x.device.type]
         network(x)
         return dict(network.seen)
 
@@ -149,6 +158,7 @@ def compare(
         ),
         oracles={"deployed": Oracle(counts.exact, quantities, CEILING)},
         reference=theirs,
+        place=place,
         call=lambda case: Call(case.arrays),
     )
     total, tally = len(data.labels), Tally()

@@ -16,7 +16,8 @@ mapping = SimpleNamespace(
 
 
 @functools.lru_cache(maxsize=8)
-def _module(inputs: int, outputs: int, taps: int, version: str) -> Dcls1d:
+def _module(inputs: int, outputs: int, taps: int, version: str, device: torch.device) -> Dcls1d:
+    """One for each device, since it keeps its lags on the first that it runs on."""
     module = Dcls1d(inputs, outputs, kernel_count=1, dilated_kernel_size=taps, version=version)
     del module.weight, module.P, module.SIG, module.bias  # so that plain tensors can stand in
     return module
@@ -35,10 +36,10 @@ def layer(
     taps = max_delay + 1
     position = mapping.as_position(mapping.mirrored(delay, taps))
     if isinstance(sigma, torch.Tensor):
-        module = _module(*kernel.shape, taps, "gauss")
+        module = _module(*kernel.shape, taps, "gauss", x.device)
         module.SIG = mapping.as_position((sigma - mapping.NARROWEST).expand_as(delay))
     else:
-        module = _module(*kernel.shape, taps, "max")
+        module = _module(*kernel.shape, taps, "max", x.device)
         module.SIG = torch.zeros_like(position)
         # Deploying overwrites P in place, so the gradient is DCLS's own at the rounded position.
         fixed = position.detach()
