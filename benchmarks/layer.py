@@ -10,13 +10,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import layer_sides as sides
 import numpy as np
 
-from sparx.nn import DelayedDense
-
 NAMED = [(100, 256, 140, 256, 25), (112, 64, 256, 256, 25), (500, 16, 128, 128, 101)]
+LARGE = (1000, 64, 700, 512, 101)
+"""For a GPU only."""
 RANGES = [(10, 2000), (1, 256), (8, 700), (8, 700), (2, 301)]
 MOST_WORK = 1e10
 MOST_TAPS = 2e7
@@ -50,20 +49,27 @@ def race(shape: Sequence[int], sigma: float, sparxml: str | None = None) -> floa
 
 
 def report_costs() -> None:
+    import jax
+
     for taps in (5, 25, 101, 301):
         jax.clear_caches()
         started = time.perf_counter()
         sides.sparx((500, 16, 128, 128, taps), 0.5)
         print(f"tracing and compiling at K={taps}: {time.perf_counter() - started:.2f} s")
     if sys.platform == "linux":
-        for side, steps in (("dcls", 100), ("sparx", 100), ("sparx", 1000)):
-            added = elsewhere(sys.executable, "memory", side, (steps, *NAMED[0][1:]), 0.5)
-            print(f"peak memory of training, {side}, T={steps}: {added / 1e6:.0f} MB")
+        shape = NAMED[0] if sides.device() == "cpu" else LARGE
+        for side, size in (("dcls", shape), ("sparx", shape), ("sparx", (1000, *NAMED[0][1:]))):
+            added = elsewhere(sys.executable, "memory", side, size, 0.5)
+            print(f"peak memory of training, {side}, {size}: {added / 1e6:.0f} MB")
     for sigma in (0, 0.5):
         print(f"one streamed step, 140 to 256, K=25, sigma {sigma}: {streamed(sigma) * 1e6:.0f} us")
 
 
 def streamed(sigma: float) -> float:
+    import jax
+
+    from sparx.nn import DelayedDense
+
     layer, x = DelayedDense(256, 24), jax.numpy.ones((1, 1, 140))
     params = layer.init(jax.random.key(0), x, sigma)
     step = jax.jit(lambda variables, x: layer.apply(variables, x, sigma, mutable="state"))
@@ -76,8 +82,10 @@ if __name__ == "__main__":
     parser.add_argument("--sparxml", metavar="PYTHON", help="an interpreter that has sparxml")
     parser.add_argument("--shapes", type=int, default=30, help="how many random shapes")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     options = parser.parse_args()
-    for named in NAMED:
+    sides.use(options.device)
+    for named in NAMED + [LARGE] * (options.device != "cpu"):
         for width in (0.5, 12, 0):
             race(named, width, options.sparxml)
     for width in (0.5, 0):

@@ -4,6 +4,7 @@ It needs only the packages of the side that it is asked for.
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +13,28 @@ from typing import Any
 import numpy as np
 
 Work = Callable[[], Any]
+
+
+def use(device: str) -> None:
+    """Before a framework starts. It goes in the environment, so that child processes follow."""
+    os.environ.update(JAX_PLATFORMS=device, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+
+
+def device() -> str:
+    return os.environ.get("JAX_PLATFORMS") or "cpu"
+
+
+def finished(work: Work) -> Work:
+    """For torch, whose calls on a GPU return before they are done. cuDNN gets to autotune."""
+    import torch
+
+    torch.backends.cudnn.benchmark = True
+
+    def waited() -> None:
+        work()
+        torch.cuda.synchronize()
+
+    return work if device() == "cpu" else waited
 
 
 def operands(shape: Sequence[int]) -> list[np.ndarray]:
@@ -54,10 +77,11 @@ def dcls(shape: Sequence[int], sigma: float) -> Work:
     import torch
     from DCLS.construct.modules import Dcls1d
 
-    x, kernel, delay, cotangent = map(torch.from_numpy, operands(shape))
+    x, kernel, delay, cotangent = (torch.from_numpy(a).to(device()) for a in operands(shape))
     x, cotangent = (a.permute(1, 2, 0).contiguous() for a in (x, cotangent))
     taps, version = shape[4], "gauss" if sigma else "max"
     layer = Dcls1d(shape[2], shape[3], 1, dilated_kernel_size=taps, bias=False, version=version)
+    layer.to(device())
     position = (taps - 1 - taps // 2 - delay).T[None, :, :, None].contiguous()
     layer.weight.data = kernel.T[:, :, None].contiguous()
     layer.P.data = position if sigma else position.round()
@@ -69,7 +93,7 @@ def dcls(shape: Sequence[int], sigma: float) -> Work:
             y = layer(torch.nn.functional.pad(x, (taps - 1, 0)))
         return torch.autograd.grad(y, [x, layer.weight, layer.P], cotangent) if sigma else y
 
-    return work
+    return finished(work)
 
 
 def timed(work: Work, budget: float = 0.6) -> float:
@@ -84,8 +108,17 @@ def timed(work: Work, budget: float = 0.6) -> float:
 
 
 def added_memory(work: Work) -> float:
-    """The most bytes that three calls hold beyond what was there before them. Linux only."""
+    """The most bytes that three calls hold beyond what was there before them. Linux only.
+
+    On a GPU it is the most that the framework has ever held, operands included.
+    """
     from pathlib import Path
+
+    if device() != "cpu":
+        work()
+        if "jax" in sys.modules:
+            return float(sys.modules["jax"].devices()[0].memory_stats()["peak_bytes_in_use"])
+        return float(sys.modules["torch"].cuda.max_memory_allocated())
 
     def read(field: str) -> float:
         lines = Path("/proc/self/status").read_text().splitlines()

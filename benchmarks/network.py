@@ -1,7 +1,9 @@
 """One training step of the 140-256-256-20 network at T=100, B=256: ours beside the torch one."""
 
+import argparse
 import subprocess
 import sys
+import time
 from typing import Any
 
 import layer_sides as sides
@@ -25,7 +27,11 @@ def in_sparx() -> sides.Work:
         recipe.rates(20, 150),
         key,
     )
+    started = time.perf_counter()
     compiled = recipe.step.lower(model, *arguments).compile()
+    print(
+        f"sparx: tracing and compiling took {time.perf_counter() - started:.1f} s", file=sys.stderr
+    )
     return lambda: jax.block_until_ready(compiled(*arguments))
 
 
@@ -34,23 +40,31 @@ def in_torch() -> sides.Work:
 
     from fidelity.suites.snn_delays.torch_network import Network, Trainer
 
-    trainer = Trainer(Network((140, 256, 256, 20), 25, dropout=0.4), 150)
-    return lambda: trainer.step(torch.from_numpy(X), torch.from_numpy(LABELS))
+    trainer = Trainer(Network((140, 256, 256, 20), 25, dropout=0.4).to(sides.device()), 150)
+    x, labels = (torch.from_numpy(array).to(sides.device()) for array in (X, LABELS))
+    return sides.finished(lambda: trainer.step(x, labels))
 
 
 def measured(side: str) -> Any:
     """In a process of its own, so that memory is not shared."""
     output = subprocess.run(
-        [sys.executable, __file__, side], stdout=subprocess.PIPE, check=True
+        [sys.executable, __file__, side, "--device", sides.device()],
+        stdout=subprocess.PIPE,
+        check=True,
     ).stdout
     seconds, memory = map(float, output.split())
-    print(f"{side}: {seconds:.3f} s a step, {memory / 1e6:.0f} MB at its peak")
+    print(f"{side}: {seconds:.4f} s a step, {memory / 1e6:.0f} MB at its peak")
     return np.array([seconds, memory])
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        work = {"sparx": in_sparx, "torch": in_torch}[sys.argv[1]]()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("side", nargs="?", choices=("sparx", "torch"), help="only this one")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    options = parser.parse_args()
+    sides.use(options.device)
+    if options.side:
+        work = {"sparx": in_sparx, "torch": in_torch}[options.side]()
         added = sides.added_memory(work)
         print(sides.timed(work, 5), added)
     else:

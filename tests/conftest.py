@@ -9,6 +9,9 @@ from hypothesis import HealthCheck, settings
 
 jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
 
+# Each worker imports the frameworks, so commands take one unless a test asks for more.
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"
+
 settings.register_profile(
     "suite", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
 )

@@ -11,7 +11,7 @@ Table = tuple[str, Sequence[str], Sequence[Sequence[str]]]
 def headline(audit: Audit) -> str:
     if audit.passed:
         cases = sum({finding.mode: finding.cases for finding in audit.findings}.values())
-        return f"not refuted in {count(cases, 'case')}, {audit.place}"
+        return f"{audit.place}, not refuted in {count(cases, 'case')}"
     refuted = dict.fromkeys(finding.quantity for finding in audit.findings if finding.refuted)
     causes = dict.fromkeys(finding.explanation for finding in audit.findings if finding.refuted)
     bound = f"refuted as a bound on the {', '.join(refuted)}, {audit.place}"

@@ -185,7 +185,10 @@ def test_the_same_holds_in_the_callers_own_process(monkeypatch):
         limits.seconds()
 
 
-def test_torchs_newer_precision_settings_are_described(monkeypatch):
+def test_torchs_newer_precision_settings_are_described():
     assert load.facts([], [])["torch matmul precision"] == "highest"
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    assert load.facts([], [])["torch matmul precision"] == "high"
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        assert load.facts([], [])["torch matmul precision"] == "high"
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = "none"

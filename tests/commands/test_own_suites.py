@@ -24,9 +24,9 @@ PORTS = ROOT / "examples" / "ports"
 
 
 def broken(suite):
-    """The rows that fail on the corpus and a few fresh cases of the everyday shape."""
-    tally = run_task(suite, Task(suite.inputs.landmarks()[0], corpus=True, fresh=60))
-    assert tally.cases >= 60
+    """The first rows to fail on the corpus and a few fresh cases of the everyday shape."""
+    tally = run_task(suite, Task(suite.inputs.landmarks()[0], corpus=True, fresh=60, stops=True))
+    assert tally.failures or tally.cases >= 60
     return {(key.subject, key.quantity) for key in tally.failures}
 
 

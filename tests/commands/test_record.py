@@ -38,7 +38,7 @@ def test_a_team_gates_its_own_layer(cli):
     assert not fidelity.record(reason="faster", **options).passed
     assert contents() == recorded
 
-    write_layer("y + (y.detach() * (1 + 2**-21) - y.detach())")  # under the ceiling
+    write_layer("y + (y.detach() * (1 + 5 * 2**-23) - y.detach())")  # under the ceiling
     with pytest.raises(fidelity.CannotJudge, match="loosening needs --reason"):
         fidelity.record(**options)
     assert contents() == recorded

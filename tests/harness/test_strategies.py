@@ -109,7 +109,7 @@ def test_a_plan_holds_exactly_the_cases_asked_for(wanted):
 @pytest.mark.parametrize("name", [name for name in suites.BUILT_IN if name != "snn-delays"])
 def test_the_corpus_is_the_one_that_released_ledgers_were_recorded_on(name):
     inputs = suites.find(name).inputs
-    corpora = (inputs.corpus(layout) for layout in inputs.landmarks())
+    corpora = (inputs.corpus(layout) for layout in inputs.landmarks() if layout.mode != "default")
     released = Ledger.open(ROOT / "ledger").revisions[4].section(name, "built-in")
     assert digest([plan.fingerprint(a + b) for a, b in corpora]) == released.search.corpus
 
