@@ -73,13 +73,12 @@ def tf32(suite: Suite, key: Key, worst: Finding) -> str | None:
             "TF32 is the likely cause: the error has its size, so something overrides the full "
             "precision that was asked for; --precision default allows for it"
         )
-    # A CPU has no TF32, so look for more evidence of rounding: errors of both signs.
-    signs = np.concatenate([np.sign(r.side.error * r.side.exact).ravel() for r in rows])
-    if min(np.sum(signs > 0), np.sum(signs < 0)) > np.count_nonzero(signs) / 4:
-        return (
-            "if it rounds the operands of its products, TF32 is the likely cause: this is its size"
-        )
-    return None
+    # A CPU has no TF32, so at least rule out a wrong factor, which is not what rounding looks like.
+    side = next(row.side for row in rows if row.key.quantity == key.quantity)
+    error, exact = np.nan_to_num([side.error[0], side.exact[0]] / side.scale[0], posinf=0, neginf=0)
+    if (error @ exact) ** 2 > 0.95 * (error @ error) * (exact @ exact):
+        return None
+    return "if it rounds the operands of its products, TF32 is the likely cause: this is its size"
 
 
 def _amount(worst: Finding, subject: str) -> str:

@@ -107,8 +107,8 @@ def test_assert_agree_follows_the_same_rules(stand_in):
         agree(Product.apply, device="cuda")
     with pytest.raises(AssertionError, match="another function"):
         agree(lambda a, b: 1.00001 * Product.apply(a, b), **TF32._asdict())
+    port = ("torch", lambda x: x.exp() * (1 + 1e-4 * (x.dtype == torch.float32)))
     with pytest.raises(AssertionError, match="less accurate"):  # nothing here is a product
-        port = ("torch", lambda x: x.exp() * (1 + 1e-4 * (x.dtype == torch.float32)))
         fidelity.assert_agree(port, ("torch", torch.exp), A, **TF32._asdict())
     rounded = ("jax", lambda a, b: jax.lax.reduce_precision(a, 8, 10) @ b)
     with pytest.raises(AssertionError, match="it uses TF32 inside"):
