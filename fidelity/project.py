@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +28,13 @@ class Project(NamedTuple):
     def home(self) -> Path:
         """Where its ledger is, or will be."""
         return self.ledger or self.root / "ledger"
+
+    def outer_ledger(self) -> Path | None:
+        """That of the nearest project round this one."""
+        for depth in range(1, len(self.root.resolve().parts)):
+            if is_ledger(path := _project(self.root.joinpath(*[".."] * depth)).home):
+                return path
+        return None
 
     def sources(self) -> Iterator[Path]:
         """Its Python files."""
@@ -65,15 +73,19 @@ def find() -> Project:
     others = []
     for depth in range(len(Path.cwd().parts)):
         root = Path(*[".."] * depth)
-        table = _table(root / CONFIG)
-        if table is not None or is_ledger(root / "ledger"):
-            names, ledger = (table or {}).get("suites", []), (table or {}).get("ledger")
-            paths = [root / name.replace("\\", "/") for name in (*names, ledger or "")]
-            return Project(root, paths[:-1], paths[-1] if ledger else None)
+        if _table(root / CONFIG) is not None or is_ledger(root / "ledger"):
+            return _project(root)
         others += [root] * any((root / mark).exists() for mark in (CONFIG, ".git"))
         if (root / ".git").exists():
             break
     return Project(others[0] if others else Path(), [], None)
+
+
+def _project(root: Path) -> Project:
+    table = _table(root / CONFIG) or {}
+    names = (*table.get("suites", []), table.get("ledger", ""))
+    *suites, ledger = (root / name.replace("\\", "/") for name in names)
+    return Project(root, suites, ledger if "ledger" in table else None)
 
 
 def is_ledger(path: Path) -> bool:
@@ -103,11 +115,8 @@ def _table(config: Path) -> dict[str, Any] | None:
         if isinstance(table, dict) and _resembles(outer, "tool")
         for inner, value in table.items()
     }
-    ours = [
-        name
-        for name in tables
-        if _resembles(name.lower().rpartition(".")[2].rpartition("-")[2].split("_")[-1], "fidelity")
-    ]
+    last = {name: re.sub(r".*\.|sparx.?", "", name.lower()) for name in tables}
+    ours = [name for name in tables if _resembles(last[name], "fidelity")]
     if not ours:
         return None
     if wrong := [name for name in ours if name.lower() != "tool.fidelity"] or ours[1:]:

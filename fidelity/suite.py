@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -153,6 +154,7 @@ class Suite:
         notes: What every report of this suite should say.
         tolerances: Those that a ledger has set below the ceilings.
         place: Where its rows are judged. Cases have none, so that any case runs anywhere.
+        file: The user's file that declares it.
     """
 
     name: str
@@ -175,6 +177,7 @@ class Suite:
     notes: Sequence[str] = ()
     tolerances: Mapping[Key, float] = field(default_factory=dict)
     place: Place = ON_CPU
+    file: Path | None = None
 
     def at(self, place: Place) -> Suite:
         suite = self.on_gpu(self) if self.on_gpu and place.device != "cpu" else self

@@ -112,11 +112,10 @@ def facts(
     if torch := sys.modules.get("torch"):
         found["instruction set"] = torch.backends.cpu.get_cpu_capability()
         found["torch device"] = torch.get_default_device().type
-        # `get_float32_matmul_precision` raises once a subject has used the newer settings.
-        asked = {
-            each.matmul.fp32_precision for each in (torch.backends.cuda, torch.backends.mkldnn)
-        }
-        level = "medium" if "bf16" in asked else "high" if "tf32" in asked else "highest"
+        try:
+            level = torch.get_float32_matmul_precision()
+        except RuntimeError:  # a subject has used the newer settings, which an older torch lacks
+            level = "medium" if torch.backends.mkldnn.matmul.fp32_precision == "bf16" else "high"
         found["torch matmul precision"] = level
     if device != "cpu":
         runs = importlib.import_module(f"fidelity.backends.{framework}_run")

@@ -3,6 +3,7 @@
 from fidelity import suites
 from fidelity.backends.call import UNIT
 from fidelity.commands.gate import Gate, Selection
+from fidelity.commands.orphans import require_history
 from fidelity.errors import CannotJudge
 from fidelity.ledger import store
 from fidelity.ledger.run import Skip
@@ -15,7 +16,7 @@ BY_NAME = "left out with --skip"
 
 def selected_gates(selection: Selection, ledger: Ledger) -> tuple[list[Gate], list[Skip]]:
     """The gate of the suite that was named, or of every suite, and those left out."""
-    sections = ledger.head.sections if ledger.revisions and not ledger.borrowed else []
+    sections = ledger.own
     recorded = {section.suite for section in sections if section.owner == BUILT_IN}
     if selection.suite or selection.subject:
         first = suites.find(selection.suite or suites.DEFAULT)
@@ -43,7 +44,7 @@ def selected_gates(selection: Selection, ledger: Ledger) -> tuple[list[Gate], li
     if not gates:
         raise CannotJudge("--skip leaves nothing to judge")
     for gate in gates:
-        gate.require_history()
+        require_history(gate)
     return gates, skipped
 
 

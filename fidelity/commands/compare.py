@@ -8,6 +8,7 @@ from fidelity import suites
 from fidelity.backends.call import Place
 from fidelity.cases.files import CaseFile
 from fidelity.commands.gate import Gate, PathLike, Selection
+from fidelity.commands.orphans import require_history
 from fidelity.errors import CannotJudge
 from fidelity.ledger import store
 from fidelity.ledger.run import Run
@@ -57,7 +58,7 @@ def compare(
         raise CannotJudge(f"{file} failed on {contents.labels['subject']}; name it with --subject")
     replay = "suite" in contents.labels
     if replay:
-        gate.require_history()
+        require_history(gate)
     chosen = gate.suite if replay else gate.at_ceilings
     case, notes = chosen.read(contents, dtype)
     modes = dict.fromkeys(

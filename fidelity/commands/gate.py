@@ -3,13 +3,12 @@
 import copy
 import functools
 import os
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fidelity import environment, project, suites
+from fidelity import environment, suites
 from fidelity.backends.call import ON_CPU, Place
 from fidelity.backends.subject import Source
 from fidelity.cases.case import Case
@@ -19,7 +18,6 @@ from fidelity.ledger.run import SuiteRun
 from fidelity.ledger.schema import BUILT_IN, Rename, Section
 from fidelity.ledger.store import Ledger
 from fidelity.suite import ORACLE, Key, Suite
-from fidelity.suites import own
 
 PathLike = str | os.PathLike[str]
 
@@ -121,8 +119,7 @@ class Gate:
     @property
     def known(self) -> bool:
         """Whether the ledger has rows for it, on any device."""
-        sections = self.ledger.head.sections if self.ledger.revisions else []
-        return any(section.key[:2] == (self.whole.name, self.owner) for section in sections)
+        return any(each.key[:2] == (self.whole.name, self.owner) for each in self.ledger.sections)
 
     @property
     def outdated(self) -> bool:
@@ -131,35 +128,6 @@ class Gate:
             return self.section is not None
         older = self.whole.upgrade and not all(row.scale for row in self.section.rows)
         return bool(older and set(self.suite.rows()) - self.rows.keys())
-
-    def orphan(self) -> str | None:
-        """If it has no rows: a subject or suite that has some, and is gone from the project."""
-        sections = self.ledger.head.sections if self.ledger.revisions else []
-        if self.ledger.borrowed or self.known or not sections:
-            return None
-        files = [*project.find().sources()]
-        files += self.suite.subjects[0].source.path.parent.glob("*.py")
-        if self.owner != BUILT_IN:
-            owners = [s.owner for s in sections if s.suite == self.suite.name]
-            gone = [name for name in owners if name != BUILT_IN and not _defined(name, files)]
-        elif self.suite.name not in suites.BUILT_IN:
-            names = {s.suite for s in sections} - {*suites.BUILT_IN, *own.declared()}
-            gone = [name for name in sorted(names) if not _declared(name, files)]
-        else:
-            gone = []
-        return next((name for name in gone if not self.selection.skips(name)), None)
-
-    def require_history(self) -> None:
-        """A new name must not be a way round the limits that the old one had."""
-        if old := self.orphan():
-            new = self.suite.name if self.owner == BUILT_IN else str(self.selection.subject)
-            where = ["--ledger", str(self.selection.ledger)] * bool(self.selection.ledger)
-            carry = shlex.join(["fidelity", "rename", old, new, *where])
-            skip = shlex.join(["--skip", old])
-            raise CannotJudge(
-                f"{self.ledger.path} has rows for {old}, which is gone, and none for {new}. If it "
-                f"was renamed, carry the rows over with `{carry}`; if not, add `{skip}`"
-            )
 
     @property
     def recorded(self) -> bool:
@@ -214,21 +182,3 @@ class Gate:
 
 def _sides(keys: Iterable[Key]) -> list[str]:
     return list(dict.fromkeys(name for key in keys for name in (key.subject, key.reference)))
-
-
-def _defined(subject: str, files: Iterable[Path]) -> bool:
-    """Whether a file of that subject's name still defines, assigns or imports its function."""
-    file, _, function = subject.partition(":")[2].rpartition(":")
-    name = re.escape(function)
-    binds = rf"^\s*def {name}\b|^{name}\s*[:=]|^from .* import .*\b{name}\b(?! as)"
-    return any(re.search(binds, _text(each), re.M) for each in files if each.name == file)
-
-
-def _declared(suite: str, files: Iterable[Path]) -> bool:
-    """Whether a file that `--suite` could name still starts a suite with this name."""
-    starts = rf"(Operation|Suite)\(\s*(name\s*=\s*)?['\"]{re.escape(suite)}['\"]"
-    return any(re.search(starts, _text(each)) for each in files)
-
-
-def _text(file: Path) -> str:
-    return file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""

@@ -14,6 +14,7 @@ from fidelity.cases import recipes
 from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.inputs import Inputs
 from fidelity.commands.gate import Gate, PathLike, Selection
+from fidelity.commands.orphans import require_history
 from fidelity.errors import CannotJudge
 from fidelity.ledger import store
 from fidelity.operation import Implementation
@@ -50,7 +51,7 @@ class Property:
         selection = Selection(subject=subject, ledger=ledger, place=Place.of(device, precision))
         whole = suites.find(suite) if isinstance(suite, str) else suite
         gate = Gate(selection, whole, store.for_reading(selection.ledger_path))
-        gate.require_history()
+        require_history(gate)
         self._suite = gate.suite
 
     def cases(self, mode: str, dtype: str, count: int = 8) -> st.SearchStrategy[list[Case]]:

@@ -24,7 +24,12 @@ def rename(old: str, new: str, *, ledger: PathLike | None = None) -> Path:
         file, _, function = rest.rpartition(":")
         old = f"{framework.lower()}:{PureWindowsPath(file).name}:{function}"
         new = Source.parse(new).name
-    elif new.lower() in suites.BUILT_IN or new.lower().endswith(".py") or not new.strip():
+    elif (
+        new.lower() in suites.BUILT_IN
+        or new.lower().endswith(".py")
+        or not new.strip()
+        or new.count(":") > 1
+    ):
         raise CannotJudge(f"a suite of your own cannot be called {new!r}")
     with append.locked(book.path) as latest:
         sections = latest.head.sections

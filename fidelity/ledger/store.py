@@ -43,7 +43,7 @@ class Ledger:
                 )
                 for each in self.revisions
             ]
-        inherited = self.head.sections if self.revisions else []
+        inherited = self.sections
         changed = [each for each in revision.sections if each not in inherited]
         sections = {each.key: each for each in [*inherited, *changed]}
         # A suite's sections for each device stand side by side.
@@ -56,6 +56,15 @@ class Ledger:
         if not self.revisions:
             raise CannotJudge(f"{self.path} holds no revision; start one with `fidelity record`")
         return self.revisions[-1]
+
+    @property
+    def sections(self) -> list[Section]:
+        return self.head.sections if self.revisions else []
+
+    @property
+    def own(self) -> list[Section]:
+        """Those that the project has recorded."""
+        return [] if self.borrowed else self.sections
 
     def section(self, suite: str, owner: str, place: Place) -> Section | None:
         return self.head.section(suite, owner, place) if self.revisions else None

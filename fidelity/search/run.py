@@ -53,9 +53,10 @@ def _run_task(
 
 
 def _behaviour(suite: Suite) -> tuple[list[object], list[bytes]]:
-    """The subjects' files, and their bits on one layout, which show a change in their data."""
+    """The files that are run by path, and the bits on one layout, which show a change in data."""
     tally = run_task(suite, plan(suite, [], 0, 0)[-1])
     files = [subject.source.path for subject in (*suite.subjects, suite.reference)]
+    files += [suite.file] if suite.file else []
     bits: list[object] = [(row.digests, row.log_errors) for row in tally.rows.values()]
     return bits, [file.read_bytes() for file in files if file.is_file()]
 

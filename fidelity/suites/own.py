@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from fidelity import project
@@ -24,7 +25,7 @@ def in_file(file: Path) -> list[Suite]:
     suites = {id(value): value for value in found.values() if isinstance(value, Suite)}
     if not suites:
         raise CannotJudge(f"{file} defines no suite; assign a fidelity.Operation to a name")
-    return list(suites.values())
+    return [replace(suite, file=file.absolute()) for suite in suites.values()]
 
 
 def declared() -> dict[str, Suite]:

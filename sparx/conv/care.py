@@ -12,21 +12,31 @@ import jax.numpy as jnp
 
 RANGE = 128
 """The largest ratio between two steps of a recording that is left to the transform."""
-LARGEST = 1e18
-"""Past this, a transform could overflow where the result does not."""
+CHANNEL_RANGE = RANGE**2
+"""The same between two stretches of a channel, whose sizes vary more by chance."""
+STRETCH = 8
+SMALLEST, LARGEST = 1e-18, 1e18
+"""Beyond these, a transform could underflow or overflow where the result does not."""
 
 
-def _sizes(x: jax.Array) -> jax.Array:
-    """Each step's largest magnitude."""
-    return jnp.maximum(x.max(2), -x.min(2)).astype(jnp.promote_types(x.dtype, jnp.float32))
+def _sizes(x: jax.Array, axis: int = 2) -> jax.Array:
+    """The largest magnitude, by default in each step."""
+    size = jnp.maximum(x.max(axis), -x.min(axis))
+    return size.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def _within(size: jax.Array, ratio: float) -> jax.Array:
+    """Whether no size along the first axis is `ratio` times another, zeros apart."""
+    return (size <= ratio * jnp.where(size == 0, jnp.inf, size).min(0, keepdims=True)).all()
 
 
 def is_tame(x: jax.Array) -> jax.Array:
-    """Whether `x` is finite, and no step is large enough to swamp another in its recording."""
-    size = _sizes(x)
-    quietest = jnp.where(size == 0, LARGEST / RANGE, size).min(0, keepdims=True)
-    within = size <= RANGE * jnp.minimum(quietest, LARGEST / RANGE)
-    return within.all() & jnp.isfinite(x.sum(dtype=size.dtype))  # XLA's maximum may drop NaN
+    """Whether `x` is finite, and no step swamps another in its recording or in its channel."""
+    steps, channels = _sizes(x), jnp.pad(_sizes(x, 1), ((0, -len(x) % STRETCH), (0, 0)), "reflect")
+    stretches = channels.reshape(-1, STRETCH, x.shape[2]).max(1)
+    in_range = ((steps == 0) | ((steps >= SMALLEST) & (steps <= LARGEST))).all()
+    finite = jnp.isfinite(x.sum(dtype=steps.dtype))  # XLA's maximum may drop NaN
+    return finite & in_range & _within(steps, RANGE) & _within(stretches, CHANNEL_RANGE)
 
 
 def reached_steps(

@@ -21,7 +21,7 @@ _NORM = {
 }
 _ASK = (
     "Name its recipe (shd has 25 taps and a tau of 10.05 ms; ssc and gsc have 31 and 15 ms), "
-    "or give both taps and tau_ms"
+    "or give both taps and tau_ms (--recipe, --taps and --tau-ms on a command line)"
 )
 
 
@@ -32,6 +32,9 @@ class Checkpoint(NamedTuple):
     dropout: float
     recorded: dict[str, Any]
     """The settings that the file itself holds."""
+
+    def network(self) -> tuple[SpikingMLP, dict[str, Any]]:
+        return from_state_dict(self.state, self.taps, self.tau_ms, self.dropout)
 
 
 def load_snn_delays(
@@ -47,7 +50,7 @@ def load_snn_delays(
     or `"gsc"`), or give `taps` and `tau_ms`, which also override a recipe's. With none of these,
     or only `taps=25`, it is taken for an SHD checkpoint.
     """
-    return from_state_dict(*read_checkpoint(path, taps, recipe, tau_ms)[:4])
+    return read_checkpoint(path, taps, recipe, tau_ms).network()
 
 
 def read_checkpoint(
@@ -58,7 +61,7 @@ def read_checkpoint(
     given: dict[str, Any] = {} if recipe is None else paper.recipe(recipe)._asdict()
     given |= {k: v for k, v in (("taps", taps), ("tau_ms", tau_ms)) if v is not None}
     for name in ("taps", "tau_ms"):
-        if name in given and name in recorded and given[name] != recorded[name]:
+        if name in given and name in recorded and not np.isclose(given[name], recorded[name], 1e-9):
             raise ValueError(f"{path} was saved with {name}={recorded[name]}, not {given[name]}")
     known = given | recorded
     if not known.keys() >= {"taps", "tau_ms"}:

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -44,6 +45,11 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], dict[str,
             raise ValueError(
                 f"{path} holds more than tensors ({code[1]}) and so is not safe to load; "
                 "save it with torch.save(model.state_dict(), path)"
+            ) from error
+        if zipfile.is_zipfile(data) and "Unsupported operand" in str(error):
+            raise ValueError(
+                f"{path} has a pickle protocol that torch cannot load safely; save it with "
+                "torch.save's default"
             ) from error
         raise ValueError(f"{path} is truncated or damaged, or torch did not write it") from error
     for wrapper in ("state_dict", "model_state_dict", "model", "net"):

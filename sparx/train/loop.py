@@ -74,7 +74,9 @@ def fit(
     folder.mkdir(parents=True, exist_ok=True)
     identity = json.loads(json.dumps(dataclasses.asdict(settings))) | {"data": _digest(train, test)}
     mesh = jax.make_mesh((jax.device_count(),), ("batch",), (jax.sharding.AxisType.Auto,))
-    start_key, dropout_key = jax.random.split(jax.random.key(settings.seed))
+    high, low = divmod(settings.seed, 2**32)  # a key takes only 32 bits
+    key = jax.random.fold_in(jax.random.key(low), high) if high else jax.random.key(low)
+    start_key, dropout_key = jax.random.split(key)
     per_epoch = -(-len(train.labels) // settings.batch)
 
     with filelock.FileLock(folder / ".lock", blocking=False):

@@ -49,6 +49,9 @@ def test_a_renamed_subject_keeps_its_limits(cli):
     assert gate(subject=write_layer()).section is None  # a second subject is no renaming
 
     Path("my_layer.py").rename("new layer.py")
+    Path("my_layer.py").write_text("from elsewhere import layer")
+    Path("examples").mkdir()
+    Path("examples/my_layer.py").write_text("def layer(name): ...")
     new = "torch:new layer.py:layer"
     with pytest.raises(fidelity.CannotJudge, match="which is gone"):
         fidelity.record(subject=new, reason="to get round the limits")
@@ -80,7 +83,7 @@ def test_a_project_that_has_recorded_cannot_lose_its_history(cli, monkeypatch):
     assert fidelity.record(cases=0, jobs=1).recorded == 2
     assert fidelity.diff().changes == []
 
-    Path("square.py").write_text(renamed.replace('"square"', '"power"'))
+    Path("square.py").write_text(renamed.replace('"square"', '"power"') + "# Operation('square')")
     for suite in (None, "power", "square.py"):
         with pytest.raises(fidelity.CannotJudge, match="fidelity rename square"):
             gate(suite=suite)
@@ -91,6 +94,12 @@ def test_a_project_that_has_recorded_cannot_lose_its_history(cli, monkeypatch):
     Path("part/pyproject.toml").write_text("[project]\nname = 'part'\n")
     monkeypatch.chdir("part")
     assert gate().recorded
+    Path("pyproject.toml").write_text(
+        "[tool.torch-fidelity]\n[tool.fidelity]\nsuites=['../square.py']"
+    )
+    with pytest.raises(fidelity.CannotJudge, match="say which to use with --ledger"):
+        gate()
+    Path("pyproject.toml").unlink()
     shutil.rmtree("../ledger")
     for command in (fidelity.check, fidelity.record, fidelity.diff):
         with pytest.raises(fidelity.CannotJudge, match="says that this project has recorded"):

@@ -113,7 +113,9 @@ RESULTS = jax.jit(results, static_argnums=0)
 
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
-@pytest.mark.parametrize("pattern", ["late", "apart", "by channel", "groups", "fading"])
+@pytest.mark.parametrize(
+    "pattern", ["late", "apart", "by channel", "groups", "fading", "tiny", "one lasts"]
+)
 def test_auto_has_the_zeros_and_the_small_values_of_the_direct_method(pattern, platform):
     x, params, _ = big()
     del params["bias"]
@@ -127,14 +129,20 @@ def test_auto_has_the_zeros_and_the_small_values_of_the_direct_method(pattern, p
     elif pattern == "groups":
         params["kernel"][:24, 24:] = params["kernel"][24:, :24] = 0
         x[:70, :, :24] = cotangent[30:, :, :24] = 0
+    elif pattern == "tiny":
+        cotangent *= 1e-30
     else:
         cotangent *= np.float32(0.7) ** np.arange(BIG.steps, dtype=np.float32)[::-1, None, None]
+        if pattern == "one lasts":
+            cotangent[:, :, 0], x[40:] = 1, 0
     with forms_of(platform):
         auto, direct = (RESULTS(method, params, x, cotangent) for method in ("auto", "direct"))
     for got, wanted in zip(auto, direct, strict=True):
         assert not got[wanted == 0].any()
         assert (abs(got - wanted) <= 1e-4 * abs(wanted).max(-1, keepdims=True)).all()
     assert (auto[0] != direct[0]).any()
+    if pattern == "one lasts":
+        np.testing.assert_array_equal(auto[3], direct[3])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import numpy as np
 from fidelity.errors import CannotJudge
 from sparx import paper
 from sparx.datasets import Recordings
-from sparx.interop.snn_delays import Checkpoint, from_state_dict
+from sparx.interop.snn_delays import Checkpoint
 
 SAMPLE = 300
 FITS = 0.1
@@ -25,7 +25,7 @@ def misfits(checkpoint: Checkpoint, data: Recordings) -> np.ndarray:
 
     A common factor is taken out, since padding changes every mean alike.
     """
-    model, variables = from_state_dict(*checkpoint[:3])
+    model, variables = checkpoint.network()
     x = data.batch(np.arange(len(data.labels))[:: -(-len(data.labels) // SAMPLE)])
 
     def means(variables: Any, x: Any) -> list[jax.Array]:

@@ -30,7 +30,7 @@ from fidelity.suites.snn_delays import assumptions, torch_network
 from fidelity.suites.snn_delays.sparx_network import observed
 from fidelity.suites.snn_delays.suite import SUITE
 from sparx.datasets import BINNINGS, Recordings, class_numbers, read_shd
-from sparx.interop.snn_delays import Checkpoint, from_state_dict, read_checkpoint
+from sparx.interop.snn_delays import Checkpoint, read_checkpoint
 from sparx.models import SpikingMLP
 
 CHUNK = 64
@@ -100,11 +100,11 @@ def compare(
     """Each layer's rows, with notes on the settings, the spikes and the predictions."""
     try:
         checkpoint = read_checkpoint(path, taps, recipe, tau_ms)
-        model, variables = from_state_dict(*checkpoint[:3])
+        model, variables = checkpoint.network()
         reading = _reading(checkpoint, binning and binning.lower())
         data, labelled = _recordings(inputs, reading)
     except (ValueError, OSError) as error:
-        raise CannotJudge(str(error).replace("taps and tau_ms", "--taps and --tau-ms")) from None
+        raise CannotJudge(str(error)) from None
     state, recorded = checkpoint.state, checkpoint.recorded
     if (given := data.counts[0].shape[1]) != (wanted := state["model.0.weight"].shape[1]):
         raise CannotJudge(f"{inputs} has {given} channels, and the network takes {wanted}")
