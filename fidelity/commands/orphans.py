@@ -55,9 +55,8 @@ def _defined(subject: str, arguments: int, files: Iterable[Path]) -> bool:
         if isinstance(node, ast.FunctionDef) and node.name == function:
             if node.args.vararg or len(node.args.posonlyargs + node.args.args) >= arguments:
                 return True
-        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Call | ast.Lambda):
-            if function in map(ast.unparse, node.targets):
-                return True
+        elif isinstance(node, ast.Assign) and function in map(ast.unparse, node.targets):
+            return isinstance(node.value, ast.Call | ast.Lambda)
     return False
 
 

@@ -57,7 +57,7 @@ def reached_steps(
         return jnp.where(paths > 0, y, 0)
 
     joined, steps = jnp.abs(taps).max(0) != 0, reach(_sizes(x)[:, :, None] != 0)
-    return jax.lax.cond(joined.all(), lambda y: jnp.where(steps, y, 0), by_synapse, y)
+    return jax.lax.cond(joined.all(), lambda y: y, by_synapse, jnp.where(steps, y, 0))
 
 
 def reached_lags(
