@@ -29,6 +29,12 @@ def derive(suite: Suite, seed: int, quick: bool) -> list[Plant]:
     cases: list[Case] = []
     count = max(1, min(40, int(200 / inputs.cost(layout))))
     draws.climb(inputs.cases(layout, salt=seed + 1), cases.extend, count, seed)
+    # A planted subject is not run where it would land on a departure: see `_planted`.
+    planted = _planted(suite, Defect("", "", 0), 0).subjects[0]
+    covering = [
+        each.covers for each in suite.departures if each.covers and planted.name in each.subjects
+    ]
+    cases = [case for case in cases if not any(covers(case) for covers in covering)] or cases
     calls = [suite.call_on(case).lifted(target.dtype) for case in cases]
     sound = [side.run(call, mode, Watch(target.dtype, LIFTED_UNIT)) for call in calls]
     quantities = suite.oracles[mode].quantities

@@ -45,6 +45,13 @@ def test_our_released_rows_and_cases_all_find_their_place(name):
     assert gate.outdated == (name in ("snn-delays", "delayed-dense"))
 
 
+@pytest.mark.parametrize("name", suites.BUILT_IN)
+def test_so_do_our_present_ones(name):
+    gate = Gate(Selection(), suites.find(name), Ledger.open(ROOT / "ledger"))
+    assert all(gate.stored.values())
+    assert set(gate.rows) == set(gate.suite.rows())
+
+
 def test_a_subjects_ledger_still_gates_it(cli):
     shutil.copytree(FILES / "subject", ".", dirs_exist_ok=True)
     options = {"subject": "torch:my_layer.py:layer", "cases": 0, "jobs": 1}

@@ -97,6 +97,10 @@ class NetworkInputs(Inputs):
         rng = recipes.generator(*layout.shape)
         return [], [self.cook(layout, {"x": kind}, rng) for kind in ("uniform", "sparse")]
 
+    def admits(self, case: Case) -> bool:
+        """The landmark that reaches the transform is larger than any shape that is drawn."""
+        return case.layout in self.landmarks() or super().admits(case)
+
     def choices(self) -> Mapping[str, Sequence[Any]]:
         """Weights are as training starts them. Equal ones would only tie the neurons."""
         delays = {f"delay{n}": ("uniform", "uniform", *recipes.BASIC) for n in (1, 2, 3)}
