@@ -147,7 +147,6 @@ class Suite:
         plants: The subjects that `fidelity selftest` tries besides those that it derives.
         upgrade: A `Row` of format 1 in today's terms, or None if that row is gone.
         audited: The suite as a claim about it is meant, if its modes force unusual settings.
-        on_gpu: The suite with any changes that a GPU needs.
         libraries: Distributions whose versions belong in the environment.
         check_cases: How many fresh cases `check` searches by default, and `record_cases` likewise.
         shrinks: Whether its cases are cheap enough to shrink.
@@ -169,7 +168,6 @@ class Suite:
     plants: Callable[[Suite], Sequence[Plant]] | None = None
     upgrade: Callable[[Any], Any] | None = None
     audited: Callable[[Suite], Suite] | None = None
-    on_gpu: Callable[[Suite], Suite] | None = None
     libraries: tuple[str, ...] = ()
     check_cases: int = 600
     record_cases: int = 20_000
@@ -180,8 +178,7 @@ class Suite:
     file: Path | None = None
 
     def at(self, place: Place) -> Suite:
-        suite = self.on_gpu(self) if self.on_gpu and place.device != "cpu" else self
-        return replace(suite, place=place)
+        return replace(self, place=place)
 
     @property
     def accepts_ties(self) -> bool:

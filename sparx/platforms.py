@@ -20,8 +20,12 @@ def _only_on(platform: Platform, function: Callable[..., Any], *operands: Any) -
     """`function(whether this is that platform, *operands)`. Both are traced, and one compiled."""
     if forms_of.value:
         return function(forms_of.value == platform, *operands)
-    there, elsewhere = (functools.partial(function, here) for here in (True, False))
-    return jax.lax.platform_dependent(*operands, **{platform: there}, default=elsewhere)
+    forms: dict[bool, Any] = {here: functools.partial(function, here) for here in (True, False)}
+    # Under `vjp` both save their residuals, so the accelerator's recomputes what it needs.
+    forms[platform != "cpu"] = jax.checkpoint(forms[platform != "cpu"])
+    branches = {platform: forms[True], "default": forms[False]}
+    choose = functools.partial(jax.lax.platform_dependent, **branches)
+    return jax.jit(choose, inline=True)(*operands)  # run eagerly, it would ignore where they are
 
 
 looped_on_cpu = functools.partial(_only_on, "cpu")

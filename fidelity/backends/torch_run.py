@@ -1,7 +1,7 @@
 """Differentiate a torch function."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -40,21 +40,36 @@ def describe(name: str) -> str:
 
 @contextmanager
 def placed(place: Place) -> Iterator[None]:
-    """On a GPU, tensors that the function makes go there too. The caller's settings come back."""
-    if place.device == "cpu":
+    """Tensors that the function makes go to the device too. The caller's settings come back."""
+    with ExitStack() as undo:
+        if place.device != "cpu" or torch.get_default_device().type != "cpu":
+            undo.enter_context(device(place.device))
+        if place == ("cuda", "highest"):
+            _without_tf32(undo)
         yield
-        return
+
+
+def _without_tf32(undo: ExitStack) -> None:
+    """Only what is on is changed, and by the older settings where the caller has kept to those.
+
+    Once the two kinds are mixed, torch raises whenever an older one is read.
+    """
+
+    def change(owner: Any, name: str, on: object, off: object) -> None:
+        with suppress(RuntimeError):
+            if getattr(owner, name) == on:
+                setattr(owner, name, off)
+                undo.callback(setattr, owner, name, on)
+
     cudnn: Any = torch.backends.cudnn
-    kinds = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn] * (place.precision == "highest")
-    before = [kind.fp32_precision for kind in kinds]
-    try:
-        for kind in kinds:
-            kind.fp32_precision = "ieee"
-        with device(place.device):
-            yield
-    finally:
-        for kind, precision in zip(kinds, before, strict=True):
-            kind.fp32_precision = precision
+    change(torch.backends, "fp32_precision", "tf32", "ieee")
+    change(cudnn, "allow_tf32", True, False)
+    with suppress(RuntimeError):
+        if (level := torch.get_float32_matmul_precision()) != "highest":
+            torch.set_float32_matmul_precision("highest")
+            undo.callback(torch.set_float32_matmul_precision, level)
+    for owner in (cudnn, torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+        change(owner, "fp32_precision", "tf32", "ieee")
 
 
 def differentiate(

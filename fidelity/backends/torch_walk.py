@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fidelity.backends import torch_kinds, torch_run
-from fidelity.backends.call import UNIT, Answer, Call, Fault
+from fidelity.backends.call import ON_CPU, UNIT, Answer, Call, Fault
 from fidelity.backends.rounding import Error, Kind, Rule, Step
 
 _WIDE = (torch.float64, torch.complex128)
@@ -32,7 +32,7 @@ def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
         mode.set_error(tensor, rule.seed(call.cotangents[path]))
     torch.set_default_dtype(mode.lifted(default))
     try:
-        with sdpa_kernel(SDPBackend.MATH), mode:
+        with torch_run.placed(ON_CPU), sdpa_kernel(SDPBackend.MATH), mode:
             values = torch_run.differentiate(function, call, tensors, cotangents)
     finally:
         torch.set_default_dtype(default)

@@ -4,6 +4,8 @@ Every convolution for a CPU has the layout NWC, WIO. Inside a loop or a branch, 
 sends any other layout to a fallback that is about 20 times slower.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax.typing import PrecisionLike
@@ -18,16 +20,22 @@ def _is_algorithm(precision: PrecisionLike) -> bool:
 
 
 def _by_products(
-    x: jax.Array, taps: jax.Array, pads: tuple[int, int], precision: PrecisionLike
+    x: jax.Array, taps: jax.Array, pads: tuple[int, int], precision: PrecisionLike, loops: bool
 ) -> jax.Array:
     """XLA's convolution ignores a named algorithm, so then each lag gets a product of its own."""
     padded, wide = jnp.pad(x, (pads, (0, 0), (0, 0))), jnp.promote_types(x.dtype, jnp.float32)
     length = len(padded) - len(taps) + 1
-    parts = [
-        jnp.matmul(padded[k : k + length], tap[None], precision=precision).astype(wide)
-        for k, tap in enumerate(taps)
-    ]
-    return sum(parts[1:], parts[0]).astype(x.dtype)
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def add(y: jax.Array, lag: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        part = jax.lax.dynamic_slice_in_dim(padded, lag[0], length)
+        return y + jnp.tensordot(
+            part, lag[1], 1, precision=precision, preferred_element_type=wide
+        ), None
+
+    start = jnp.zeros_like(x, wide, (length, x.shape[1], taps.shape[2]))
+    y, _ = jax.lax.scan(add, start, (jnp.arange(len(taps)), taps), unroll=not loops)
+    return y.astype(x.dtype)
 
 
 def plain_slide(
@@ -36,7 +44,7 @@ def plain_slide(
     """`slide` for an accelerator: one ordinary convolution, with the batch as its batch."""
     taps = taps.swapaxes(1, 2) if backward else taps[::-1]
     if _is_algorithm(precision):
-        return _by_products(x, taps, pads, precision)
+        return _by_products(x, taps, pads, precision, loops=False)
     return jax.lax.conv_general_dilated(
         x, taps, (1,), [pads], dimension_numbers=("WNC", "WIO", "WNC"), precision=precision
     )
@@ -63,7 +71,7 @@ def slide(
         parts = [padded[k : k + length, :, k].astype(wide) for k in range(len(taps))]
         return sum(parts[1:], parts[0]).astype(x.dtype)
     if _is_algorithm(precision):
-        return _by_products(x, taps, pads, precision)
+        return _by_products(x, taps, pads, precision, loops=True)
     # With time and batch flattened, one step is `batch` rows, and nothing needs transposing.
     y = jax.lax.conv_general_dilated(
         x.reshape(1, steps * batch, inputs),
@@ -87,7 +95,9 @@ def overlap(x: jax.Array, y: jax.Array, lead: int, precision: PrecisionLike) -> 
 
     if _is_algorithm(precision):
         taps = jnp.zeros_like(x, shape=(len(x) + lead - len(y) + 1, x.shape[2], y.shape[2]))
-        return jax.vjp(lambda w: _by_products(x, w[::-1], (lead, 0), precision), taps)[1](y)[0]
+        return jax.vjp(lambda w: _by_products(x, w[::-1], (lead, 0), precision, True), taps)[1](y)[
+            0
+        ]
     # One operand has to be transposed, so let it be the smaller.
     if x.shape[2] <= y.shape[2] or not lead:
         return correlate(x, y, (lead, 0)).swapaxes(0, 1)[::-1]

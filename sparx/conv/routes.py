@@ -8,9 +8,8 @@ from sparx.platforms import Platform
 Method = Literal["auto", "direct", "spectral"]
 METHODS = get_args(Method)
 
-GPU_TAPS = 8
-GPU_ROWS = 64
-"""With fewer lags, or fewer steps in all, a transform should cost a GPU more than it saves."""
+GPU_LENGTH = 8
+"""With fewer lags or steps, a transform should cost a GPU more than it saves."""
 
 
 def routes(
@@ -18,16 +17,17 @@ def routes(
 ) -> tuple[str, ...]:
     """The fastest route, followed by a careful one if some operands must not take the fastest."""
     careful = "deployed" if deployed else "direct"
-    if method == "spectral" and not deployed:
+    if method == "spectral" and (not deployed or platform == "cuda"):
         return ("spectral",)
     if method != "auto" or platform == "other":
         return (careful,)
-    if platform == "cuda":
-        faster = shape.taps >= GPU_TAPS and shape.steps * shape.batch >= GPU_ROWS
-    elif deployed:
-        # With two or three lags, a dense product beats one multiplication a synapse.
-        dense = cost.direct(shape) + cost.CALL / 2 < cost.gathered(shape)
+    if deployed:
+        # Never a transform, whose noise would move a current of exactly 1 off a threshold. With
+        # two or three lags, a CPU's dense product beats one multiplication a synapse.
+        dense = platform == "cpu" and cost.direct(shape) + cost.CALL / 2 < cost.gathered(shape)
         return ("direct", careful) if dense else (careful,)
+    if platform == "cuda":
+        faster = min(shape.taps, shape.steps) >= GPU_LENGTH
     else:
         faster = cost.tiling(shape).cost < cost.direct(shape)
     return ("spectral", careful) if faster else (careful,)

@@ -101,9 +101,6 @@ def _run(
     (v,) = stream.resume(module, MembraneState(rest))
     dtype = working_dtype(x.dtype, v.dtype)
     kept = decay(tau, dtype)
-    # A kernel takes whole arrays on one device, so a type that is split takes the loop.
-    kind = jax.typeof(x)
-    whole = x.size and not any(kind.sharding.spec) and not kind.sharding.mesh.manual_axes
 
     def run(fused: bool, v: jax.Array, x: jax.Array) -> Any:
         if fused:
@@ -122,6 +119,6 @@ def _run(
         return jax.lax.scan(step, v, x)
 
     operands = jnp.asarray(v, dtype), x.astype(dtype)
-    v, traces = fused_on_gpu(run, *operands) if whole else run(False, *operands)
+    v, traces = fused_on_gpu(run, *operands) if recurrence.takes(x) else run(False, *operands)
     stream.suspend(module, MembraneState(v))
     return traces

@@ -85,7 +85,7 @@ def test_a_layer_in_tf32_passes_at_the_default_precision_and_a_defect_does_not(s
     assert not tally.failures
     assert tally.highest > 4
     assert {str(key.target) for key in tally.rows} == {"cuda float32 default precision"}
-    assert judged(layer_by(lambda a, b: 1.01 * Product.apply(a, b)), TF32, scale)[1].failures
+    assert judged(layer_by(lambda a, b: 1.004 * Product.apply(a, b)), TF32, scale)[1].failures
 
 
 @pytest.mark.parametrize("place", [GPU, Place(), Place("cpu", "default")])
@@ -116,16 +116,21 @@ def test_assert_agree_follows_the_same_rules(stand_in):
 
 
 @pytest.mark.parametrize(
-    ("place", "inside"), [(GPU, ("highest", "ieee")), (TF32, ("bfloat16", "tf32"))]
+    ("place", "inside"), [(GPU, ("highest", False)), (TF32, ("bfloat16", True))]
 )
 def test_the_callers_settings_come_back(stand_in, place, inside):
     def settings():
-        return jax.config.jax_default_matmul_precision, torch.backends.cudnn.conv.fp32_precision
+        return (
+            jax.config.jax_default_matmul_precision,
+            torch.backends.cudnn.conv.fp32_precision == "tf32",
+        )
 
     seen = []
 
     def look(x):
         seen.append(settings())
+        with torch.backends.cudnn.flags(enabled=False):  # which reads the older settings
+            pass
         return x
 
     with jax.default_matmul_precision("bfloat16"):
@@ -146,7 +151,7 @@ def test_results_that_vary_from_run_to_run_are_no_alarm(stand_in):
     assert any(first.rows[key].digests != second.rows[key].digests for key in first.rows)
 
 
-@pytest.mark.parametrize("mode", ["default", "deployed-default", "gaussian", "deployed"])
+@pytest.mark.parametrize("mode", ["default", "gaussian", "deployed"])
 def test_the_gpus_forms_of_sparx_hold(stand_in, mode):
     suite = LAYER.at(GPU)
     source = dataclasses.replace(suite.subjects[0].source, token="as on a GPU")

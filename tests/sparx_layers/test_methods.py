@@ -24,7 +24,7 @@ def test_auto_chooses_by_shape_and_platform():
     assert routes(NARROW, "auto", False, "cpu") == ("direct",)
     assert routes(BIG, "auto", True, "cpu") == ("deployed",)
     assert routes(NARROW, "auto", True, "cpu") == ("direct", "deployed")
-    assert routes(BIG, "auto", True, "cuda") == ("spectral", "deployed")
+    assert routes(BIG, "auto", True, "cuda") == ("deployed",)
     assert routes(BIG, "auto", False, "other") == ("direct",)
 
 

@@ -101,6 +101,6 @@ def of(layout: Layout) -> tuple[RandomState, list[Recipe], list[Recipe]]:
     if shape in _SMALL:  # too few elements for a steady mean
         ordinary = []
     hard = _HARD[:8] if dear else _HARD * (1 if shape in _LARGE else 2)
-    if layout.mode.endswith(DEFAULT):
+    if layout.mode == DEFAULT:
         ordinary, hard = _ORDINARY, _HARD + _SILENT_OR_FADING
     return generator(*layout.shape), ordinary, hard

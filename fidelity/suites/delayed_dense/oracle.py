@@ -39,9 +39,11 @@ class Profile(NamedTuple):
 def exact(cases: Sequence[Case], rule: Rule = DEFINITION, tf32: bool = False) -> dict[str, Exact]:
     """The output and the four gradients of cases that share a layout."""
     found = _exact(cases, rule, bare=False)
+    windowed = cases[0].layout.mode.endswith((WINDOW, DEFAULT))
+    ceiling = window.CEILING if windowed else scale.ROUNDINGS_PER_TERM
     # TF32 acts on each product once, so the sum's length and the Gaussian's errors do not count.
     for name, products in _exact(cases, rule, bare=True).items() if tf32 else ():
-        more = products.scale * (TF32 / UNIT["float32"] / scale.ROUNDINGS_PER_TERM)
+        more = products.scale * (TF32 / UNIT["float32"] / ceiling)
         found[name] = Exact(products.value, found[name].scale + more * (name != "bias"))
     return found
 
@@ -53,7 +55,7 @@ def _exact(cases: Sequence[Case], rule: Rule, bare: bool) -> dict[str, Exact]:
     x, kernel, delay, bias, cotangent, sigma = stacked(cases)
     values = Sums(wide.wider_than(dtype, cotangent), wide.wider_than(dtype, bias))
     windowed, by_element = (
-        mode.endswith(WINDOW) or mode.endswith(DEFAULT),
+        mode.endswith(WINDOW) or mode == DEFAULT,
         not mode.endswith(WINDOW),
     )
     bias = bias * (not bare)
@@ -92,7 +94,7 @@ def _exact(cases: Sequence[Case], rule: Rule, bare: bool) -> dict[str, Exact]:
                 "output": window.within_range(x, shape.taps),
                 "x": window.within_range(cotangent[:, ::-1], shape.taps)[:, ::-1],
             }
-            share = scale.ROUNDINGS_PER_SLOPE / window.CEILING
+            share = 1 if bare else scale.ROUNDINGS_PER_SLOPE / window.CEILING
             spread = {k: np.maximum(s * allowed[k], share * scales[k]) for k, s in spread.items()}
         # A direct sum may start from the bias, which is then in every partial sum.
         spread["output"] = spread["output"] + np.abs(bias)[:, None, None] * (

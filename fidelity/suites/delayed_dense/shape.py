@@ -13,8 +13,6 @@ WINDOW = "-window"
 """Ends the name of a mode whose errors are measured against the whole recording."""
 DEFAULT = "default"
 """Gaussian delays, by whichever method the layer picks when it is not told."""
-DEPLOYED_DEFAULT = f"{DEPLOYED}-{DEFAULT}"
-"""The same for sigma 0, which differs from `DEPLOYED` only on a GPU."""
 HALVES = ("bfloat16", "float16")
 
 

@@ -18,7 +18,6 @@ from fidelity.suites.delayed_dense.inputs import LayerInputs
 from fidelity.suites.delayed_dense.shape import (
     DEFAULT,
     DEPLOYED,
-    DEPLOYED_DEFAULT,
     GAUSSIAN,
     WINDOW,
     is_deployed,
@@ -93,10 +92,7 @@ def _audited(suite: Suite) -> Suite:
 
     def exact(suite: Suite, cases: Sequence[Case], target: Target, answers: Answers) -> Any:
         found = dict(ELEMENT.exact(suite, cases, target, answers))
-        mode = DEPLOYED_DEFAULT if is_deployed(cases[0].layout.mode) else DEFAULT
-        if mode == DEPLOYED_DEFAULT and target.device == "cpu":
-            return found
-        moved = [Case(case.layout._replace(mode=mode), case.arrays) for case in cases]
+        moved = [Case(case.layout._replace(mode=DEFAULT), case.arrays) for case in cases]
         times = window.CEILING / scale.ROUNDINGS_PER_TERM
         for subject in (each for each in answers if each.name == ours.name):
             found[subject] = {
@@ -105,20 +101,8 @@ def _audited(suite: Suite) -> Suite:
             }
         return found
 
-    oracles = {
-        **suite.oracles,
-        **dict.fromkeys((GAUSSIAN, DEPLOYED), replace(ELEMENT, exact=exact)),
-    }
-    return replace(suite, subjects=(ours, DCLS), oracles=oracles, on_gpu=None)
-
-
-def _on_gpu(suite: Suite) -> Suite:
-    """There `auto` takes the transform when deployed too, so that gets rows of its own."""
-    methods = METHODS | {DEPLOYED: "direct", DEPLOYED_DEFAULT: "auto"}
-    ours = replace(SPARX, keywords={mode: {"method": method} for mode, method in methods.items()})
-    more = [mark._replace(mode=DEPLOYED_DEFAULT) for mark in corpus.AS_TRAINED]
-    inputs = LayerInputs([*suite.inputs.landmarks(), *more], stated=False)
-    return replace(suite, subjects=(ours, DCLS), inputs=inputs)
+    oracles = {**suite.oracles, GAUSSIAN: replace(ELEMENT, exact=exact)}
+    return replace(suite, subjects=(ours, DCLS), oracles=oracles)
 
 
 def _upgrade(row: Row) -> Row | None:
@@ -140,7 +124,7 @@ SUITE = Suite(
     LayerInputs(corpus.LANDMARKS + corpus.SPECTRAL + corpus.AS_TRAINED, stated=False),
     (SPARX, DCLS),
     {GAUSSIAN: ELEMENT, DEPLOYED: ELEMENT}
-    | dict.fromkeys((GAUSSIAN + WINDOW, DEPLOYED + WINDOW, DEFAULT, DEPLOYED_DEFAULT), _WINDOW),
+    | dict.fromkeys((GAUSSIAN + WINDOW, DEPLOYED + WINDOW, DEFAULT), _WINDOW),
     reference=DCLS,
     departures=departures("dcls"),
     call=call,
@@ -153,7 +137,6 @@ SUITE = Suite(
     plants=lambda suite: pkgutil.resolve_name(f"{__package__}.planted.catalogue:plants")(suite),
     upgrade=_upgrade,
     audited=_audited,
-    on_gpu=_on_gpu,
     libraries=("DCLS",),
     check_cases=2000,
     record_cases=60_000,

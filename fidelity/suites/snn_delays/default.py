@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fidelity.backends.call import Answer, Watch
+from fidelity.backends.call import ON_CPU, Answer, Watch
 from fidelity.backends.rounding import LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
@@ -30,7 +30,7 @@ def exact(
     suite: Suite, cases: Sequence[Case], target: Target, answers: Answers
 ) -> dict[Subject, dict[str, Exact]]:
     (case,) = cases
-    call, unit = suite.call_on(case).lifted(target.dtype), target.unit
+    call, unit = suite.call_on(case).lifted(target.dtype)._replace(place=ON_CPU), target.unit
     values = suite.reference.run(call).values
     shaken = [
         suite.reference.run(call, watch=Watch(target.dtype, unit, shake=1, seed=seed)).values

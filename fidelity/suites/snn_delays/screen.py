@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fidelity.backends.call import Answer, Call
+from fidelity.backends.call import ON_CPU, Answer, Call
 from fidelity.backends.rounding import CEILING, LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
@@ -25,7 +25,7 @@ def exact(
 ) -> dict[Subject, dict[str, Exact]]:
     """The screen's scale if the verdict on it is plain, and else the fully measured one."""
     (case,) = cases  # each costs more than a whole batch may
-    call, unit = suite.call_on(case), target.unit
+    call, unit = suite.call_on(case)._replace(place=ON_CPU), target.unit
     given = [answer.values for (answer,) in answers.values() if isinstance(answer, Answer)]
     values = suite.reference.run(call).values
     values = {path: values[path] for path in suite.oracles[case.layout.mode].quantities}

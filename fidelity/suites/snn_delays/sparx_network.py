@@ -56,4 +56,5 @@ def lock_step(
     schedule = [recipe.rates(epoch, epochs, taps) for epoch in range(len(x))]
     schedule = [now if learns else now._replace(weights=0, delays=0) for now in schedule]
     rates = jax.tree.map(lambda *each: jnp.array(each, x.dtype), *schedule)
-    return jax.lax.scan(advance, recipe.start(variables), (x, labels, rates))[1]
+    with jax.default_matmul_precision(None):  # as people run it
+        return jax.lax.scan(advance, recipe.start(variables), (x, labels, rates))[1]

@@ -1,5 +1,6 @@
 """`sparx.nn.DelayedDense` as a subject. Under `--python`, the `sparx` may be the published one."""
 
+import contextlib
 import importlib.util
 from typing import Any
 
@@ -25,11 +26,13 @@ def layer(
     options: dict[str, Any] = {"method": method} if hasattr(DelayedDense, "method") else {}
     module = DelayedDense(kernel.shape[1], max_delay, dtype=half, **options)
     variables = {"params": {"kernel": kernel, "delay": delay, "bias": bias}}
-    if streamed:
-        first, state = module.apply(variables, x[:1], sigma, mutable="state")
-        rest, _ = module.apply({**variables, **state}, x[1:], sigma, mutable="state")
-        return jnp.concatenate([first, rest])
-    return module.apply(variables, x, sigma)
+    # Ours promises float32's accuracy by itself, so it gets no help from the gate's setting.
+    with jax.default_matmul_precision(None) if options else contextlib.nullcontext():
+        if streamed:
+            first, state = module.apply(variables, x[:1], sigma, mutable="state")
+            rest, _ = module.apply({**variables, **state}, x[1:], sigma, mutable="state")
+            return jnp.concatenate([first, rest])
+        return module.apply(variables, x, sigma)
 
 
 def derivatives(
