@@ -16,8 +16,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="+", help="names, or files")
     parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--first", type=int, default=1000, help="the first seed")
     options = parser.parse_args()
-    seeds = range(1000, 1000 + options.seeds)
+    seeds = range(options.first, options.first + options.seeds)
     with Workers() as workers:
         for name in options.suites:
             suite = gates_to_check(Selection(name))[0][0].suite

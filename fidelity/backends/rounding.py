@@ -171,9 +171,10 @@ class Rule:
         """Each operand's error and the operation's own are independent, so none ever cancels."""
         used = [self._used(*pair, unit) for pair in zip(op.operands, op.errors, strict=True)]
         if op.name == "sub" and len(used) == 2 and all(e is not None for e in op.errors):
-            # A value less a copy of itself, as in x - max(x), takes its error with it.
+            # A value less a copy of itself, as in x - max(x), takes its error with it. Zeros
+            # are equal without being copies, and would then be left with no error at all.
             a, b = (error for error in used if error is not None)
-            copies = (op.results[0] == 0) & (_gap(a, b) < 1e-3 * a)
+            copies = (op.results[0] == 0) & (op.operands[0] != 0) & (_gap(a, b) < 1e-3 * a)
             pairs = zip(op.operands, (a, b), strict=True)
             used = [np.where(copies, self._size(value) * unit, error) for value, error in pairs]
         reach = max(1, 2.0**-42 / unit)  # a difference must stand out of float64's own rounding

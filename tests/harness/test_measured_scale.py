@@ -10,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fidelity
+from fidelity.backends.call import Call, Watch
+from fidelity.backends.subject import Source, Subject
 from fidelity.cases.case import Layout, Target
 from fidelity.search.judge import judge
 
@@ -103,3 +105,13 @@ def test_the_worst_order_of_summation_passes(length, value):
         )
 
     fidelity.assert_agree(("torch", one_at_a_time), ("jax", jnp.sum), np.full(length, value, "f4"))
+
+
+def test_two_zeros_with_errors_of_one_size_are_not_copies():
+    x = np.float32([1.7, 0.3])
+    reference = ("torch", lambda x: (x * 3 - x - x - x) - (x * 3 - x - x - x))
+    port = ("torch", lambda x: x * 0.3 - x * 0.1 - x * 0.2)
+    side = Subject("", Source.of(reference))
+    errors = side.run(Call({"x": x.astype(float)}), watch=Watch("float32", 2.0**-24)).errors
+    assert (errors["output"] > 2.0**-24 * x).all()
+    fidelity.assert_agree(port, reference, x)
