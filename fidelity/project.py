@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from fidelity import atomic
+from fidelity.backends.load import OURS
 from fidelity.errors import CannotJudge
 
 CONFIG = "pyproject.toml"
@@ -115,8 +115,8 @@ def _table(config: Path) -> dict[str, Any] | None:
         if isinstance(table, dict) and _resembles(outer, "tool")
         for inner, value in table.items()
     }
-    last = {name: re.sub(r".*\.|sparx.?", "", name.lower()) for name in tables}
-    ours = [name for name in tables if _resembles(last[name], "fidelity")]
+    last = {name: name.lower().rpartition(".")[2] for name in tables}
+    ours = [name for name in tables if any(_resembles(last[name], n) for n in ("fidelity", OURS))]
     if not ours:
         return None
     if wrong := [name for name in ours if name.lower() != "tool.fidelity"] or ours[1:]:

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -11,6 +12,8 @@ jax.config.update("jax_num_cpu_devices", 4)  # for the sharding tests
 
 # Each worker imports the frameworks, so commands take one unless a test asks for more.
 os.environ["LOKY_MAX_CPU_COUNT"] = "1"
+
+gc.set_threshold(100_000)  # as in a worker
 
 settings.register_profile(
     "suite", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)

@@ -92,13 +92,6 @@ def junit(run: Run | Audit) -> str:
         suite = ElementTree.SubElement(
             root, "testsuite", totals, name=printable(name), time=str(seconds)
         )
-        if tag == "failure":
-            facts = (run if isinstance(run, Audit) else run.suites[0]).place._asdict()
-            if basis := isinstance(run, Run) and sentences.basis(run):
-                facts["ledger"] = "; ".join(basis)
-            properties = ElementTree.SubElement(suite, "properties")
-            for fact, value in facts.items():
-                ElementTree.SubElement(properties, "property", name=fact, value=printable(value))
         for test, text in texts.items():
             case = ElementTree.SubElement(
                 suite, "testcase", classname=printable(name), name=printable(test)
@@ -106,6 +99,10 @@ def junit(run: Run | Audit) -> str:
             if text is not None:
                 ElementTree.SubElement(case, tag, message=text.partition("\n")[0]).text = text
 
+    for judged in [run] if isinstance(run, Audit) else run.suites[:1]:
+        root.attrib |= {name: printable(value) for name, value in judged.place._asdict().items()}
+    if basis := isinstance(run, Run) and sentences.basis(run):
+        root.set("ledger", printable("; ".join(basis)))
     if isinstance(run, Audit):
         texts = {
             f"{f.mode} / {f.quantity}": printable(f.sentence) if f.refuted else None

@@ -5,6 +5,7 @@ report with it, and gives every run the same thread and precision settings.
 """
 
 import functools
+import gc
 import hashlib
 import os
 import shutil
@@ -131,5 +132,6 @@ def variables(place: Place) -> dict[str, str]:
 def _settle(notices: Path) -> None:
     limits.exit_when_late(notices)
     follow_parent()
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and few are garbage
     os.dup2(2, 1)  # what a subject prints must not mix with the report
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

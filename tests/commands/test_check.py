@@ -39,7 +39,7 @@ def test_an_edit_to_sparx_is_blamed_on_sparx(edit, cli, tmp_path):
     Path("probe.npz").write_bytes(encode(hard[2], suite="delayed-dense"))
     output = cli("compare", "probe.npz", env={"PYTHONPATH": str(tmp_path)}, expect=1)
     assert "so sparx is the one that moved" in output
-    assert "at fault: sparx;" in output
+    assert "at fault: sparx\n" in output
 
 
 def test_a_failure_is_shrunk_saved_and_replayed(cli):

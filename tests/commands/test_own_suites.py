@@ -60,10 +60,11 @@ def run_pytest(*words):
 def test_from_init_to_a_regression(cli):
     cli("init")
     assert "File exists" in cli("init", expect=2)
+    starter = Path("fidelity_suite.py")
+    starter.write_text(starter.read_text().replace("(1, 256)", '(1, 5), "B": (1, 5), "O": (1, 5)'))
     assert "wrote ledger" in cli("record", "--cases", 30)
     assert "not refuted" in cli("audit", "--suite", "dense-silu", "--absolute", 1, "--cases", 9)
 
-    starter = Path("fidelity_suite.py")
     starter.write_text(starter.read_text().replace("jax.nn.silu", "jax.nn.gelu"))
     output = run_pytest("--fidelity", "-n", "2", "-rN")
     assert "6 failed" in output

@@ -15,7 +15,7 @@ from fidelity.suites.delayed_dense.inputs import LARGEST
 from fidelity.suites.delayed_dense.shape import Shape
 from fidelity.suites.delayed_dense.suite import METHODS
 from sparx.conv import cost
-from sparx.nn.routing import routes
+from sparx.conv.routes import routes
 
 SUITE = suites.find("delayed-dense")
 LANDMARKS = SUITE.inputs.landmarks()

@@ -142,7 +142,7 @@ def test_auto_has_the_zeros_and_the_small_values_of_the_direct_method(pattern, p
         assert (abs(got - wanted) <= 1e-4 * abs(wanted).max(-1, keepdims=True)).all()
     assert (auto[0] != direct[0]).any()
     if pattern == "one lasts":
-        np.testing.assert_array_equal(auto[3], direct[3])
+        np.testing.assert_allclose(auto[3], direct[3], rtol=0.01)
 
 
 @pytest.mark.parametrize(

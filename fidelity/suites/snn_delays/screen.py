@@ -85,4 +85,5 @@ def _moved(call: Call, size: float, seed: int) -> Call:
     """DCLS measures a delay from the kernel's middle, so even a delay of 0 is rounded."""
     further = nudged(call, size, seed, zero=call.keywords["taps"]).arguments
     delays = {name: value for name, value in further.items() if name.startswith("delay")}
-    return call._replace(arguments=nudged(call, size, seed).arguments | delays)
+    keywords = {**call.keywords, "widened": 1 + size * (-1) ** seed}  # sigma is an input too
+    return call._replace(arguments=nudged(call, size, seed).arguments | delays, keywords=keywords)

@@ -49,9 +49,9 @@ QUANTITIES = {
     **_each((2,), "weights", "delays"),
 }
 TRAINING, DEFAULT = "training", "default"
-"""Many steps in float64, and three in float32 at sizes where the default method is the transform.
+"""Many steps in float64, and two in float32 at sizes where the default method is the transform.
 
-Adam would amplify float32's rounding without bound, so those three only follow sigma's schedule.
+Adam would amplify float32's rounding without bound, so those two only follow sigma's schedule.
 """
 _UP_TO_GRADIENTS = {
     path: name
@@ -89,7 +89,7 @@ class NetworkInputs(Inputs):
         shapes = (8, 9, 1, 3, 4, 5, 2, 5), (24, 14, 3, 6, 8, 7, 3, 25)
         return [
             *(Layout(TRAINING, Target("float64"), shape) for shape in shapes),
-            Layout(DEFAULT, Target(), (8, 60, 4, 16, 16, 16, 10, 63)),
+            Layout(DEFAULT, Target(), (2, 12, 32, 32, 32, 32, 20, 25)),
         ]
 
     def corpus(self, layout: Layout) -> tuple[list[Case], list[Case]]:
@@ -111,7 +111,7 @@ class NetworkInputs(Inputs):
         return self.assemble(layout, {**case.arrays, "x": np.round(case["x"])})
 
     def cost(self, layout: Layout) -> float:
-        return 20 * layout.shape[0] * (3 if layout.mode == DEFAULT else 1)
+        return 480 if layout.mode == DEFAULT else 20 * layout.shape[0]
 
 
 def _call(case: Case) -> Call:
@@ -124,7 +124,7 @@ def _call(case: Case) -> Call:
     } | {"labels": np.minimum(case["labels"] * classes, classes - 1).astype(np.int64)}
     epochs, learns = case.layout.shape[0], case.layout.mode == TRAINING
     if not learns:
-        epochs, arguments = 8, arguments | {name: arguments[name][:3] for name in ("x", "labels")}
+        epochs, arguments = 4, arguments | {name: arguments[name][:2] for name in ("x", "labels")}
     return Call(arguments, keywords={"taps": taps, "epochs": epochs, "learns": learns})
 
 

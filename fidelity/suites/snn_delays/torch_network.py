@@ -154,6 +154,7 @@ def lock_step(
     epochs: int,
     learns: bool,
     defect: str = "",
+    widened: float = 1,
 ) -> dict[str, Tensor]:
     """Train on each of `x`'s batches in turn, one to an epoch. `layers` are kernels and delays.
 
@@ -165,6 +166,8 @@ def lock_step(
         state[f"model.{4 * n}.P"] = (middle - delay).T[None, :, :, None]
     network = from_state_dict(state, taps, x.dtype, exact=True, defect=defect)
     trainer, history = Trainer(network, epochs), []
+    for synapses in network.synapses:
+        synapses.SIG.data *= widened
     for batch, targets in zip(x, labels, strict=True):
         for group in () if learns else (g for o in trainer.optimisers for g in o.param_groups):
             group["lr"] = 0
