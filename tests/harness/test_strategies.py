@@ -119,7 +119,7 @@ def test_the_default_gate_takes_every_route_that_auto_can():
         (
             layout.mode == "deployed",
             routes(
-                cost.Shape(*layout.shape), METHODS[layout.mode], layout.mode == "deployed", None
+                cost.Shape(*layout.shape), METHODS[layout.mode], layout.mode == "deployed", "cpu"
             )[0],
         )
         for layout in LANDMARKS
