@@ -47,12 +47,17 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
     from fidelity.commands.choice import gates_to_check
     from fidelity.commands.gate import Selection
     from fidelity.errors import CannotJudge
+    from fidelity.search.run import load
+    from fidelity.search.workers import Workers
 
     try:
         chosen = option.fidelity_suite, option.fidelity_subject, option.fidelity_ledger
         place = Place.of(option.fidelity_device, option.fidelity_precision)
         selection = Selection(*chosen, skip=option.fidelity_skip or (), place=place)
         gates, skipped = gates_to_check(selection)
+        if place.device != "cpu":  # one error for a device that is not there, not one a row
+            with Workers(1, place) as workers:
+                load(gates[0].suite, workers)
     except CannotJudge as error:
         raise pytest.UsageError(f"fidelity: {error}") from None
     for gate in gates:

@@ -5,6 +5,7 @@ a loop costs several kernel launches, so there everything is done at once.
 """
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -14,6 +15,15 @@ Platform = Literal["cpu", "cuda", "other"]
 
 forms_of = jax.make_user_context(None)
 """`with forms_of("cuda"):` runs that platform's forms wherever the code runs, to test them."""
+
+
+def kernels_take(x: Any) -> bool:
+    """A kernel needs a whole array of a known size, and Triton a GPU from Ampere on."""
+    return (
+        all(isinstance(size, int) and size for size in x.shape)
+        and not (any(x.sharding.spec) or x.sharding.mesh.manual_axes)
+        and not re.match(r"[0-7]\.", str(getattr(jax.devices()[0], "compute_capability", "")))
+    )
 
 
 def _only_on(platform: Platform, function: Callable[..., Any], *operands: Any) -> Any:

@@ -5,7 +5,6 @@ result that nothing reaches. Left there, Adam would scale it up into full steps.
 """
 
 import functools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +39,12 @@ def is_tame(x: jax.Array) -> jax.Array:
 
 
 def reached_steps(
-    y: jax.Array, x: jax.Array, taps: jax.Array, pads: tuple[int, int], backward: bool
+    y: jax.Array,
+    x: jax.Array,
+    taps: jax.Array,
+    pads: tuple[int, int],
+    backward: bool,
+    branches: bool,
 ) -> jax.Array:
     """`y`, which is `slide` of the rest, cleared where no active step reaches it by any synapse."""
 
@@ -56,38 +60,28 @@ def reached_steps(
         paths = jnp.tensordot(reach(x != 0).astype(jnp.float32), synapses, 1, precision="highest")
         return jnp.where(paths > 0, y, 0)
 
-    joined, steps = jnp.abs(taps).max(0) != 0, reach(_sizes(x)[:, :, None] != 0)
+    joined = jnp.abs(taps).max(0) != 0
+    if not branches:
+        return by_synapse(y)
+    steps = reach(_sizes(x)[:, :, None] != 0)
     return jax.lax.cond(joined.all(), lambda y: y, by_synapse, jnp.where(steps, y, 0))
 
 
-def reached_lags(
-    overlap: Callable[[jax.Array, jax.Array], jax.Array],
-    x: jax.Array,
-    y: jax.Array,
-    lead: int,
-    loops: bool,
-) -> jax.Array:
-    """`overlap(x, y)`, cleared at each lag where an input and an output are never both active."""
-    taps = overlap(x, y)
-    lags = len(taps)
+def meetings(x: jax.Array, y: jax.Array, lead: int, loops: bool) -> tuple[jax.Array, jax.Array]:
+    """`[lags, in, 1]`: whether an input is ever active when some output is, at each lag.
+
+    And whether that settles it for every output, which would otherwise have to be counted.
+    """
+    lags = len(x) + lead - len(y) + 1
     # The steps of `y` at which some output is active, and those at which all are.
     active = jnp.stack([_sizes(y) != 0, jnp.abs(y).min(2) != 0]).astype(x.dtype)
     active = jnp.pad(active, ((0, 0), (lags - 1 - lead, lags - 1), (0, 0)))
 
-    def meetings(lag: jax.Array) -> jax.Array:
+    def at(lag: jax.Array) -> jax.Array:
         shifted = jax.lax.dynamic_slice_in_dim(active, lag, len(x), 1)
         return jnp.tensordot(shifted, jnp.abs(x), 2, precision="highest")
 
     most = max(32, x.shape[2])  # so that no more is held than the size of `x`
-    in_turn = functools.partial(jax.lax.map, meetings, batch_size=most)
-    met = (in_turn if loops and lags > most else jax.vmap(meetings))(jnp.arange(lags)) > 0
-
-    def by_synapse(taps: jax.Array) -> jax.Array:
-        # The transform itself counts the meetings, far closer than to a half.
-        counts = overlap(*((each != 0).astype(jnp.float32) for each in (x, y)))
-        return jnp.where(counts > 0.5, taps, 0)
-
-    def by_step(taps: jax.Array) -> jax.Array:
-        return jnp.where(met[:, 0, :, None], taps, 0)
-
-    return jax.lax.cond((met[:, 0] == met[:, 1]).all(), by_step, by_synapse, taps)
+    in_turn = functools.partial(jax.lax.map, at, batch_size=most)
+    met = (in_turn if loops and lags > most else jax.vmap(at))(jnp.arange(lags)) > 0
+    return met[:, 0, :, None], (met[:, 0] == met[:, 1]).all()

@@ -5,6 +5,7 @@ sends any other layout to a fallback that is about 20 times slower.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -85,6 +86,12 @@ def slide(
     return y.reshape(-1, batch, taps.shape[2])
 
 
+def overlap_of(slide: Callable[..., jax.Array], x: jax.Array, y: jax.Array, lead: int) -> jax.Array:
+    """`overlap`, as the derivative of a `slide` in its taps."""
+    taps = jnp.zeros_like(x, shape=(len(x) + lead - len(y) + 1, x.shape[2], y.shape[2]))
+    return jax.vjp(lambda taps: slide(x, taps, (lead, 0), False), taps)[1](y)[0]
+
+
 def overlap(x: jax.Array, y: jax.Array, lead: int, precision: PrecisionLike) -> jax.Array:
     """`taps[k] = sum_t x[t - k].T @ y[t]`. `x`, after `lead` zero steps, ends when `y` does."""
 
@@ -94,10 +101,7 @@ def overlap(x: jax.Array, y: jax.Array, lead: int, precision: PrecisionLike) -> 
         )
 
     if _is_algorithm(precision):
-        taps = jnp.zeros_like(x, shape=(len(x) + lead - len(y) + 1, x.shape[2], y.shape[2]))
-        return jax.vjp(lambda w: _by_products(x, w[::-1], (lead, 0), precision, True), taps)[1](y)[
-            0
-        ]
+        return overlap_of(functools.partial(slide, precision=precision), x, y, lead)
     # One operand has to be transposed, so let it be the smaller.
     if x.shape[2] <= y.shape[2] or not lead:
         return correlate(x, y, (lead, 0)).swapaxes(0, 1)[::-1]

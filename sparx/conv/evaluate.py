@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +42,8 @@ class Evaluation:
     wanted: str
     platform: Platform
     devices: int
+    kernels: bool
+    """Whether routes are chosen on the device, by the kernels of `pallas`, with no branch."""
 
     def __call__(self, a: jax.Array, b: jax.Array, lag: jax.Array, mode: jax.Array) -> jax.Array:
         """`mode` is an index into the plan's `modes`."""
@@ -61,8 +63,13 @@ class Evaluation:
 
         if len(methods) == 1:
             return self._by(methods[0], a, b, lag)
+        chosen = jnp.stack([*map(choose, options)])[mode]
         branches = [functools.partial(self._by, method, a, b, lag) for method in methods]
-        return jax.lax.switch(jnp.stack([*map(choose, options)])[mode], branches)
+        if not self.kernels:
+            return jax.lax.switch(chosen, branches)
+        # The first route is the usual one, and always runs.
+        rare = (branch(chosen == n) for n, branch in enumerate(branches) if n)
+        return jax.lax.select_n(chosen, branches[0](), *rare)
 
     def _routes(self, a: jax.Array, b: jax.Array, is_deployed: bool) -> tuple[str, ...]:
         plan, history = self.plan, self.plan.taps - 1 - self.plan.lead
@@ -73,31 +80,43 @@ class Evaluation:
         # The deployed layer's gradients are those of a direct convolution with one tap a synapse.
         return tuple(n if self.wanted == "y" or n != "deployed" else "direct" for n in names)
 
-    def _by(self, method: str, a: jax.Array, b: jax.Array, lag: jax.Array) -> jax.Array:
+    def _by(
+        self, method: str, a: jax.Array, b: jax.Array, lag: jax.Array, needed: Any = None
+    ) -> jax.Array:
+        """With `needed`, by a kernel whose result is undefined unless that is true."""
         plan, history = self.plan, self.plan.taps - 1 - self.plan.lead
-        if method == "deployed" and self.platform == "cpu":
+        if method == "deployed" and (self.platform == "cpu" or self.kernels):
             weight = b[0] if plan.compact else jnp.take_along_axis(b, lag[None], 0, mode="clip")[0]
             start, steps = plan.taps - 1 - lag, len(a) - history
-            return self._each_device(
-                lambda x: deployed.deliver(x, weight, start, plan.lead, steps), a
-            )
+            deliver = deployed.deliver
+            if self.kernels:
+                deliver = self._kernel("deliver", True if needed is None else needed)
+            return self._each_device(lambda x: deliver(x, weight, start, plan.lead, steps), a)
 
         # Lags past the start of the input read only zeros.
         reach = min(plan.taps, len(a)) if plan.lead else plan.taps
         lead = min(plan.lead, reach - 1)
         at_lag = jax.lax.broadcasted_iota(lag.dtype, (reach, 1, 1), 0) == lag[None]
+        slide, overlap = (functools.partial(f, method) for f in (self._slide, self._overlap))
+        if needed is not None:
+            slide, overlap = self._kernel("slide", needed), self._kernel("overlap", needed)
         if self.wanted == "w":
-            taps = self._overlap(method, a, b, lead)
+            taps = overlap(a, b, lead)
             if plan.compact:
                 return jnp.where(at_lag, taps, 0).sum(0, keepdims=True)
             return jnp.pad(taps, ((0, plan.taps - reach), (0, 0), (0, 0)))
         taps = jnp.where(at_lag, b, 0) if plan.compact else b[:reach]
         if self.wanted == "x":
-            return self._slide(method, a, taps, (history, reach - 1), True)
+            return slide(a, taps, (history, reach - 1), True)
         if method == "deployed":
-            slide = functools.partial(self._slide, "direct", pads=(lead, 0), backward=False)
-            return deployed.as_convolution(slide, a, taps, at_lag)
-        return self._slide(method, a, taps, (lead, 0), False)
+            plain = functools.partial(self._slide, "direct", pads=(lead, 0), backward=False)
+            return deployed.as_convolution(plain, a, taps, at_lag)
+        return slide(a, taps, (lead, 0), False)
+
+    def _kernel(self, name: str, needed: Any) -> Any:
+        from sparx.conv import pallas  # which takes a second, and only a GPU needs
+
+        return functools.partial(getattr(pallas, name), needed, interpret=bool(self.plan.forms))
 
     @property
     def _precision(self) -> PrecisionLike:
@@ -114,7 +133,9 @@ class Evaluation:
             return self._each_device(lambda x: slide(x, taps, pads, backward, self._precision), x)
         transform = spectral.slide if self.platform == "cpu" else fourier.slide
         y = self._each_device(lambda x: transform(x, taps, pads, backward), x)
-        return care.reached_steps(y, x, taps, pads, backward) if self.plan.method == "auto" else y
+        if self.plan.method != "auto":
+            return y
+        return care.reached_steps(y, x, taps, pads, backward, branches=self.platform == "cpu")
 
     def _overlap(self, method: str, x: jax.Array, y: jax.Array, lead: int) -> jax.Array:
         def whole(x: jax.Array, y: jax.Array) -> jax.Array:
@@ -122,9 +143,7 @@ class Evaluation:
                 on_cpu = functools.partial(direct.overlap, precision=self._precision)
                 return (on_cpu if method == "direct" else spectral.overlap)(x, y, lead)
             plain = functools.partial(direct.plain_slide, precision=self._precision)
-            slide = plain if method == "direct" else fourier.slide
-            taps = jnp.zeros_like(x, shape=(len(x) + lead - len(y) + 1, x.shape[2], y.shape[2]))
-            return jax.vjp(lambda taps: slide(x, taps, (lead, 0), False), taps)[1](y)[0]
+            return direct.overlap_of(plain if method == "direct" else fourier.slide, x, y, lead)
 
         def transformed(x: jax.Array, y: jax.Array) -> jax.Array:
             if self.devices == 1:
@@ -133,9 +152,20 @@ class Evaluation:
 
         if method == "direct":
             return whole(x, y)
-        if self.plan.method == "auto":
-            return care.reached_lags(transformed, x, y, lead, loops=self.platform == "cpu")
-        return transformed(x, y)
+        taps = transformed(x, y)
+        if self.plan.method != "auto":
+            return taps
+        met, whole_steps = care.meetings(x, y, lead, loops=self.platform == "cpu")
+        if self.kernels:
+            counts = self._kernel("overlap", ~whole_steps)(x, y, lead, count=True)
+            return jnp.where(jnp.where(whole_steps, met, counts > 0), taps, 0)
+
+        def by_synapse(taps: jax.Array) -> jax.Array:
+            # The transform itself counts the meetings, far closer than to a half.
+            counts = transformed(*((each != 0).astype(jnp.float32) for each in (x, y)))
+            return jnp.where(counts > 0.5, taps, 0)
+
+        return jax.lax.cond(whole_steps, lambda taps: jnp.where(met, taps, 0), by_synapse, taps)
 
     def _each_device(self, function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
         """Apply `function` to each device's share of the batch, so that its tiling stays local."""

@@ -16,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from sparx.conv.evaluate import Evaluation, Plan
-from sparx.platforms import Platform
+from sparx.platforms import Platform, kernels_take
 
 _OPERANDS = {"y": ("x", "w"), "x": ("y", "w"), "w": ("x", "y")}
 
@@ -53,7 +53,14 @@ def _shape(a: Any, b: Any, lag: Any, mode: Any, *, wanted: str, plan: Plan) -> A
 def _lower(platform: Platform, context: Any, *operands: Any, wanted: str, plan: Plan) -> Any:
     devices = getattr(context.module_context.axis_context, "num_devices", 1)
     shares = devices if context.avals_in[0].shape[1] % devices == 0 else 1
-    evaluate = Evaluation(plan, wanted, plan.forms or platform, shares)
+    platform, first = plan.forms or platform, context.avals_in[0]
+    kernels = (
+        (platform, devices) == ("cuda", 1)
+        and kernels_take(first)
+        and first.dtype != jnp.float64
+        and not context.module_context.lowering_parameters.for_export
+    )
+    evaluate = Evaluation(plan, wanted, platform, shares, kernels)
     return mlir.lower_fun(evaluate, multiple_results=False)(context, *operands)
 
 

@@ -17,7 +17,7 @@ def routes(
 ) -> tuple[str, ...]:
     """The fastest route, followed by a careful one if some operands must not take the fastest."""
     careful = "deployed" if deployed else "direct"
-    if method == "spectral" and (not deployed or platform == "cuda"):
+    if method == "spectral" and not deployed:
         return ("spectral",)
     if method != "auto" or platform == "other":
         return (careful,)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from sparx.nn import recurrence, stream
 from sparx.nn.arguments import working_dtype
-from sparx.platforms import fused_on_gpu
+from sparx.platforms import fused_on_gpu, kernels_take
 from sparx.surrogate import ATan, Surrogate
 
 
@@ -119,6 +119,7 @@ def _run(
         return jax.lax.scan(step, v, x)
 
     operands = jnp.asarray(v, dtype), x.astype(dtype)
-    v, traces = fused_on_gpu(run, *operands) if recurrence.takes(x) else run(False, *operands)
+    fusible = kernels_take(jax.typeof(x))
+    v, traces = fused_on_gpu(run, *operands) if fusible else run(False, *operands)
     stream.suspend(module, MembraneState(v))
     return traces

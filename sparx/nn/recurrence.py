@@ -1,6 +1,5 @@
 """A membrane over all its steps as one GPU kernel, differentiable in both modes to any order."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,16 +14,6 @@ NEURONS = 128
 
 Reset = Callable[[jax.Array, jax.Array, Any], jax.Array]
 """What stays of a charged membrane, given its spikes and the threshold."""
-
-
-def takes(x: jax.Array) -> bool:
-    """The kernel needs a whole array of a known size, and Triton a GPU from Ampere on."""
-    sharding = jax.typeof(x).sharding
-    return (
-        all(isinstance(size, int) and size for size in x.shape)
-        and not (any(sharding.spec) or sharding.mesh.manual_axes)
-        and not re.match(r"[0-7]\.", str(getattr(jax.devices()[0], "compute_capability", "")))
-    )
 
 
 def charged(

@@ -17,6 +17,7 @@ from sparx.surrogate import ATan, Sigmoid
 from sparx.train import recipe
 
 KEY = jax.random.key(0)
+KERNEL = "custom_call @__gpu$xla.gpu.triton"
 
 
 def lowered(function, *arguments, platform="cuda"):
@@ -71,9 +72,40 @@ def test_the_networks_step_has_no_loop_and_a_few_kernels_a_layer():
     model = SpikingMLP.snn_delays()
     state = jax.eval_shape(lambda: recipe.start(recipe.initial_variables(model, KEY, 140)))
     batch = train.Batch(np.zeros((100, 8, 140), np.float32), np.zeros(8, int), (100, 8))
-    text = lowered(functools.partial(train.step, model), state, batch, train.rates(0, 8), KEY)
+    rates = train.rates(0, 8)
+    text = lowered(functools.partial(train.step, model), state, batch, rates, KEY)
     assert_no_cpu_form(text)
-    assert 6 <= text.count("custom_call @__gpu$xla.gpu.triton") <= 9
+    assert 6 <= text.count(KERNEL) <= 9 + 3 * 5
+    assert not waits_for_the_host(functools.partial(train.step, model), state, batch, rates, KEY)
+
+
+def waits_for_the_host(function, *arguments):
+    """A branch does, unless its condition is the platform, which is a constant."""
+    waiting = []
+    for body in lowered(function, *arguments).split("func.func"):
+        fixed = set(re.findall(r"(%\w+) = stablehlo.constant", body))
+        for result, index in re.findall(r'(%\w+)\S* = "stablehlo\.(?:case|if)"\((%\w+)\)', body):
+            fixed.add(result) if index in fixed else waiting.append(index)
+    return waiting
+
+
+@pytest.mark.parametrize("sigma", [0.5, 0])
+def test_the_layer_chooses_its_route_on_the_device(sigma):
+    x, params = arrays(100, (8,), 140, 256, 24)
+    assert not waits_for_the_host(functools.partial(step, sigma=sigma), params, x)
+    assert not waits_for_the_host(step, params, x, sigma)
+    with jax.enable_x64():  # which Triton's products do not take
+        assert waits_for_the_host(step, params, np.float64(x), sigma)
+
+
+def test_the_deployed_layer_is_one_kernel_and_can_still_be_exported():
+    x, params = arrays(100, (8,), 140, 256, 24)
+    deployed = functools.partial(apply, sigma=0, max_delay=24)
+    text = lowered(deployed, params, x)
+    assert (text.count(KERNEL), products(text)) == (1, [])
+    assert products(
+        jax.export.export(jax.jit(deployed), platforms=["cuda"])(params, x).mlir_module()
+    )
 
 
 def on(platform, function, *arguments):
@@ -92,6 +124,26 @@ def test_the_layer_gives_the_cpus_results(method, sigma, monkeypatch):
     monkeypatch.setattr(fourier, "SPECTRUM", 100 if sigma else 2**24)  # in blocks, or whole
     x, params = arrays(150, (3,), 4, 5, 24)
     assert_alike(functools.partial(step, sigma=sigma, method=method), params, x)
+
+
+@pytest.mark.parametrize("sigma", [0.8, 0])
+def test_wild_operands_of_several_tiles_give_the_cpus_results(sigma):
+    """Sigma is traced, so every kernel is in the program."""
+    x, params = arrays(75, (9,), 70, 67, 9)
+    x[5] *= 1e6
+    x[-1, 0, 0] = np.nan
+    cotangent = np.random.default_rng(1).normal(size=(75, 9, 67)).astype(np.float32)
+    cotangent[40] *= 1e-6
+
+    def run(params, x, sigma):
+        y, pull = jax.vjp(lambda p, x: apply(p, x, sigma, 9, method=method), params, x)
+        return y[15:], pull(cotangent)
+
+    method = "auto"
+    got = on("cuda", run, params, x, sigma)
+    method = "direct"
+    for ours, wanted in zip(got, on("cpu", lambda *a: run(*a), params, x, sigma), strict=True):
+        np.testing.assert_allclose(ours, wanted, atol=1e-5 * np.nanmax(abs(wanted)))
 
 
 @pytest.mark.parametrize(("steps", "dtype"), [(1, "float32"), (9, "bfloat16"), (40, "float64")])
@@ -114,11 +166,12 @@ def test_a_deployed_spike_arrives_exactly():
     np.testing.assert_array_equal(on("cuda", lambda: apply(params, x, 0, 24))[0][20:], x[:-20])
 
 
-def test_the_deployed_layer_delivers_what_is_not_finite_as_a_cpu_does():
+@pytest.mark.parametrize("platform", ["cuda", "other"])
+def test_the_deployed_layer_delivers_what_is_not_finite_as_a_cpu_does(platform):
     x, params = arrays(70, (2,), 4, 5, 24)
     x[3, 0, 0], x[9, 1, :], x[40, 0, 2] = np.nan, np.inf, -np.inf
     params["delay"][:2], params["kernel"][2, 0] = 5, 0
-    got, wanted = (on(p, lambda: apply(params, x, 0, 24))[0] for p in ("cuda", "cpu"))
+    got, wanted = (on(p, lambda: apply(params, x, 0, 24))[0] for p in (platform, "cpu"))
     assert np.isinf(wanted).any()
     np.testing.assert_allclose(got, wanted, atol=1e-5)
 
