@@ -35,12 +35,13 @@ def slide(
 
     def term(turn: jax.Array, at: list[jax.Array], x: Any, taps: Any) -> jax.Array:
         lag, depth = _divmod(turn, turns)
-        part = pallas.ds(depth * DEPTH, DEPTH)
-        left = x[pallas.ds(at[0] * TILE + lag * batch, TILE), part]
-        return jnp.dot(left, taps[lag, part, pallas.ds(at[1] * TILE, TILE)], precision="highest")
+        left = _tile(x, at[0] * TILE + (lag - pads[0]) * batch, depth * DEPTH, (TILE, DEPTH))
+        first, end = lag * inputs + depth * DEPTH, (lag + 1) * inputs
+        return jnp.dot(
+            left, _tile(taps, first, at[1] * TILE, (DEPTH, TILE), end), precision="highest"
+        )
 
-    operands = _rows(x, pads), _padded(taps, 1, DEPTH, TILE)
-    y = _sum(needed, term, lags * turns, operands, (rows, outputs), interpret)
+    y = _sum(needed, term, lags * turns, (x, taps), (rows, outputs), interpret)
     return y.reshape(-1, batch, outputs).astype(x.dtype)
 
 
@@ -53,19 +54,17 @@ def overlap(
 
     def term(turn: jax.Array, at: list[jax.Array], x: Any, y: Any) -> jax.Array:
         (lag, tile), first = _divmod(at[0], tiles), turn * DEPTH
-        left = x[pallas.ds(first + (lags - 1 - lag) * batch, DEPTH), pallas.ds(tile * TILE, TILE)]
-        right = y[pallas.ds(first, DEPTH), pallas.ds(at[1] * TILE, TILE)]
+        shift = (lags - 1 - lag - lead) * batch
         # A NaN must not meet the zeros after the end of `y`.
-        real = first + jax.lax.broadcasted_iota(jnp.int32, left.shape, 0) < steps * batch
-        left = jnp.where(real, left, 0)
+        left = _tile(x, first + shift, tile * TILE, (DEPTH, TILE), steps * batch + shift)
+        right = _tile(y, first, at[1] * TILE, (DEPTH, TILE))
         if count:
             left, right = ((each != 0).astype(jnp.float32) for each in (left, right))
-        return jax.lax.dot_general(
-            left, right, (([0], [0]), ((), ())), "default" if count else "highest"
-        )
+        precision = "default" if count else "highest"
+        return jax.lax.dot_general(left, right, (([0], [0]), ((), ())), precision)
 
-    operands, turns = (_rows(x, (lead, 0)), _rows(y, (0, 0))), -(-steps * batch // DEPTH)
-    taps = _sum(needed, term, turns, operands, (lags * tiles * TILE, outputs), interpret)
+    shape = (lags * tiles * TILE, outputs)
+    taps = _sum(needed, term, -(-steps * batch // DEPTH), (x, y), shape, interpret)
     return taps.reshape(lags, -1, outputs)[:, :inputs].astype(x.dtype)
 
 
@@ -84,7 +83,8 @@ def deliver(
     traces = jnp.pad(x.astype(jnp.float32), ((lead, 0), (0, chunks * rows - batch), (0, 0)))
     traces = traces.reshape(-1, chunks, rows, inputs).transpose(1, 3, 0, 2)
     traces = jnp.pad(traces.reshape(chunks, inputs, -1), ((0, 0), (0, 0), (0, RUN)))
-    offsets = jnp.pad((start * rows).astype(jnp.int32), ((0, 0), (0, -outputs % OUTPUTS)))
+    synapses = weight.astype(jnp.float32), (start * rows).astype(jnp.int32)
+    weights, offsets = (jnp.pad(each, ((0, 0), (0, -outputs % OUTPUTS))) for each in synapses)
 
     def fill(at: list[jax.Array], traces: Any, weights: Any, offsets: Any, result: Any) -> None:
         def add(i: jax.Array, totals: list[jax.Array]) -> list[jax.Array]:
@@ -95,14 +95,12 @@ def deliver(
 
         zeros = [jnp.zeros(RUN, jnp.float32)] * OUTPUTS
         for n, total in enumerate(jax.lax.fori_loop(jnp.int32(0), jnp.int32(inputs), add, zeros)):
-            result[0, n, :] = total
+            result[at[0], at[1] * OUTPUTS + n, pallas.ds(at[2] * RUN, RUN)] = total
 
-    operands, shape = (
-        (traces, _padded(weight, 1, OUTPUTS), offsets),
-        (chunks, outputs, steps * rows),
-    )
-    y = _blocks(needed, fill, operands, shape, (1, OUTPUTS, RUN), interpret)
-    y = y.reshape(chunks, outputs, steps, rows).transpose(2, 0, 3, 1)
+    grid = (chunks, -(-outputs // OUTPUTS), -(-steps * rows // RUN))
+    shape = (chunks, grid[1] * OUTPUTS, grid[2] * RUN)
+    y = _if_needed(needed, fill, (traces, weights, offsets), shape, grid, interpret)
+    y = y[:, :outputs, : steps * rows].reshape(chunks, outputs, steps, rows).transpose(2, 0, 3, 1)
     return y.reshape(steps, -1, outputs)[:, :batch].astype(x.dtype)
 
 
@@ -110,15 +108,19 @@ def _divmod(n: jax.Array, by: int) -> tuple[jax.Array, jax.Array]:
     return jax.lax.div(n, jnp.int32(by)), jax.lax.rem(n, jnp.int32(by))
 
 
-def _padded(array: jax.Array, *multiples: int) -> jax.Array:
-    ends = [(0, -size % each) for size, each in zip(array.shape, multiples, strict=True)]
-    return jnp.pad(array.astype(jnp.float32), ends)
+def _window(matrix: Any, row: Any, column: Any, shape: tuple[int, int]) -> tuple[Any, Any, Any]:
+    """A part of `matrix`, which of its elements exist, and the row of each."""
+    rows = row + jax.lax.broadcasted_iota(jnp.int32, shape, 0)
+    columns = column + jax.lax.broadcasted_iota(jnp.int32, shape, 1)
+    inside = (rows >= 0) & (rows < matrix.shape[0]) & (columns < matrix.shape[1])
+    return matrix.at[rows, columns], inside, rows
 
 
-def _rows(x: jax.Array, pads: tuple[int, int]) -> jax.Array:
-    """Time and batch as one axis, with room for a tile that starts in any row."""
-    before, after = (each * x.shape[1] for each in pads)
-    return _padded(jnp.pad(x.reshape(-1, x.shape[2]), ((before, after + TILE), (0, 0))), 1, TILE)
+def _tile(matrix: Any, row: Any, column: Any, shape: tuple[int, int], end: Any = None) -> jax.Array:
+    """Zeros stand in outside `matrix`, and from the row `end` on, so that no operand is copied."""
+    part, inside, rows = _window(matrix, row, column, shape)
+    mask = inside if end is None else inside & (rows < end)
+    return triton.load(part, mask=mask, other=0.0).astype(jnp.float32)
 
 
 def _sum(
@@ -129,38 +131,41 @@ def _sum(
     shape: tuple[int, int],
     interpret: bool,
 ) -> jax.Array:
+    """`term` gets the operands as matrices, with their last axis as the columns."""
+
     def fill(at: list[jax.Array], *refs: Any) -> None:
-        refs[-1][...] = jax.lax.fori_loop(
+        total = jax.lax.fori_loop(
             jnp.int32(0),
             jnp.int32(turns),
             lambda turn, total: total + term(turn, at, *refs[:-1]),
             jnp.zeros((TILE, TILE), jnp.float32),
         )
+        part, inside, _ = _window(refs[-1], at[0] * TILE, at[1] * TILE, (TILE, TILE))
+        triton.store(part, total, mask=inside)
 
-    return _blocks(needed, fill, operands, shape, (TILE, TILE), interpret)
+    matrices = tuple(each.reshape(-1, each.shape[-1]) for each in operands)
+    grid = tuple(-(-size // TILE) for size in shape)
+    return _if_needed(needed, fill, matrices, shape, grid, interpret)
 
 
-def _blocks(
+def _if_needed(
     needed: jax.Array,
     fill: Callable[..., None],
     operands: tuple[jax.Array, ...],
     shape: tuple[int, ...],
-    block: tuple[int, ...],
+    grid: tuple[int, ...],
     interpret: bool,
 ) -> jax.Array:
-    """An array of `shape`. `fill(which block, *whole operands, the block)` writes each block."""
-    grid = tuple(-(-size // each) for size, each in zip(shape, block, strict=True))
+    """An array of `shape`, of which `fill(place in the grid, *operands, it)` writes one block."""
 
     def kernel(needed: Any, *refs: Any) -> None:
         at = [pallas.program_id(axis) for axis in range(len(grid))]
         pallas.when(needed[0] != 0)(lambda: fill(at, *refs))
 
-    result = pallas.pallas_call(
+    return pallas.pallas_call(
         kernel,
-        jax.ShapeDtypeStruct([n * each for n, each in zip(grid, block, strict=True)], jnp.float32),
+        jax.ShapeDtypeStruct(shape, jnp.float32),
         grid=grid,
-        out_specs=pallas.BlockSpec(block, lambda *at: at),
         compiler_params=triton.CompilerParams(num_warps=4, num_stages=2),
         interpret=interpret,
     )(jnp.int32(needed).reshape(1), *operands)
-    return result[tuple(slice(size) for size in shape)]
