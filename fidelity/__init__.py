@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fidelity.commands.selftest import selftest as selftest
     from fidelity.errors import CannotJudge as CannotJudge
     from fidelity.ledger.run import Run as Run
-    from fidelity.operation import Operation as Operation
+    from fidelity.operation.declare import Operation as Operation
     from fidelity.suite import TIES as TIES
     from fidelity.suite import Departure as Departure
     from fidelity.suite import Exact as Exact
@@ -35,7 +35,7 @@ _HOMES = {
     "report": "commands.report",
     "init": "commands.init",
     "Input": "cases.inputs",
-    "Operation": "operation",
+    "Operation": "operation.declare",
     "Departure": "suite",
     "Exact": "suite",
     "Loss": "suite",

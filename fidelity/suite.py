@@ -214,7 +214,7 @@ class Suite:
         return [
             Key(mode, target.at(self.place), subject.name, reference, quantity)
             for mode, plain in dict.fromkeys(layout[:2] for layout in self.inputs.landmarks())
-            for target in (plain, plain._replace(lifted=True))
+            for target in reversed(self.inputs.judged_on(plain))
             for subject, reference in self.pairs(mode, target)
             for quantity in self.oracles[mode].quantities.values()
         ]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fidelity.backends.trees import is_array, leaves, map_leaves
 from fidelity.errors import CannotJudge
 
 Arrays = dict[str, np.ndarray]
@@ -73,6 +74,8 @@ class Call(NamedTuple):
     defect: Defect | None = None
     outputs: tuple[str, ...] = ()
     """The paths that are due, if those are not just the cotangents'."""
+    tied: Mapping[str, str] = {}
+    """Leaves that are the same array as the leaf at another path."""
     place: Place = ON_CPU
     """A watched run is on the CPU whatever this says."""
 
@@ -99,12 +102,35 @@ class Call(NamedTuple):
             lambda array: array.astype(float) if UNIT[array.dtype.name] <= UNIT[dtype] else array
         )
 
-    def apply(self, function: Callable[..., Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
-        """The outputs by path, with `arrays` in place of the arguments' own."""
-        arguments = map_leaves(arrays.get, self.arguments)
-        outputs = leaves(function(*arguments.values(), **self.keywords), "output")
-        if (due := self.outputs or self.cotangents) and outputs.keys() != set(due):
-            raise Fault(f"returned {_listed(outputs)}, not {_listed(due)}")
+    def only(self, paths: Iterable[str]) -> "Call":
+        """With no gradients but those in `paths`."""
+        varied = tuple(filter(set(paths).__contains__, self.differentiated))
+        due, cotangents = self.outputs or (*self.cotangents,), self.cotangents if varied else {}
+        return self._replace(differentiated=varied, cotangents=cotangents, outputs=due)
+
+    def apply(
+        self, function: Callable[..., Any], arrays: Mapping[str, Any], as_array: Callable[..., Any]
+    ) -> dict[str, Any]:
+        """The outputs by path, with `arrays` in place of the arguments' own.
+
+        What is no number, such as a model's cache, is left out, and a lone array needs no name.
+        """
+        arrays = {**arrays, **{path: arrays[first] for path, first in self.tied.items()}}
+        result = function(*map_leaves(arrays.get, self.arguments).values(), **self.keywords)
+        outputs = {
+            path: as_array(leaf) if isinstance(leaf, int | float | np.generic) else leaf
+            for path, leaf in leaves(result, "output").items()
+            if is_array(leaf) or isinstance(leaf, int | float)
+        }
+        due = [*(self.outputs or self.cotangents)]
+        # A module's state comes second, so its output is one level down.
+        for root in ("output", "output[0]"):
+            ours, theirs = ([p for p in paths if p.startswith(root)] for paths in (outputs, due))
+            if len(ours) == len(theirs) == 1:
+                outputs[theirs[0]] = outputs.pop(ours[0])
+        if due and outputs.keys() != set(due):
+            given = _listed(outputs) if outputs else f"a {type(result).__name__}"
+            raise Fault(f"returned {given}, not {_listed(due)}")
         return outputs
 
 
@@ -124,12 +150,16 @@ class Watch(NamedTuple):
     """The sizes of constants that count as roundings of something."""
     tf32: bool = False
     """Whether matrix products and convolutions may round their operands to TF32."""
+    typical: bool = False
+    """Whether a sum rounds as long random ones do, and not as badly as it could."""
+    trace: Sequence[int] | None = None
+    """Answer with a trace, and in place of the values with the arrays of these nodes of it."""
 
 
 class Answer(NamedTuple):
     """The outputs, and the gradient in each differentiated argument under that argument's path.
 
-    All but `values` and `notes` come from a watched run.
+    All but `values`, `notes` and `detached` come from a watched run.
     """
 
     values: Arrays
@@ -145,6 +175,12 @@ class Answer(NamedTuple):
     """Whether it used float64's epsilon, which was then taken for that of the user's dtype."""
     near_kink: bool = False
     """Whether rounding may have decided a comparison or an index."""
+    opaque: bool = False
+    """Whether it could not be walked through, and counted as one operation."""
+    trace: Sequence[Any] = ()
+    """Of `trace.Node`."""
+    detached: tuple[str, ...] = ()
+    """The outputs that torch gives no gradient, if gradients are asked for without cotangents."""
 
 
 class Fault(Exception):
@@ -155,25 +191,6 @@ def summary(error: BaseException) -> str:
     """An exception in one line."""
     line = str(error).strip().partition("\n")[0]
     return line if isinstance(error, Fault) else f"{type(error).__name__}: {line[:300]}"
-
-
-def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
-    """`tree` with `change(path, leaf)` at each leaf of its dicts, lists and tuples."""
-    if isinstance(tree, np.ndarray):
-        return change(path, tree)
-    if isinstance(tree, Mapping):
-        prefix = f"{path}." * bool(path)
-        return {key: map_leaves(change, value, f"{prefix}{key}") for key, value in tree.items()}
-    if isinstance(tree, list | tuple):
-        items = (map_leaves(change, value, f"{path}[{n}]") for n, value in enumerate(tree))
-        return getattr(tree, "_make", type(tree))(items)
-    return change(path, tree)
-
-
-def leaves(tree: Any, path: str = "") -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    map_leaves(found.setdefault, tree, path)
-    return found
 
 
 def is_float(array: Any) -> bool:

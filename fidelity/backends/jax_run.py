@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from fidelity.backends.call import Answer, Call, Place, leaves, require_outputs
+from fidelity.backends.call import Answer, Call, Place, require_outputs
+from fidelity.backends.trees import leaves
 from fidelity.errors import CannotJudge
 
 NEEDS_VALUES = (
@@ -60,7 +61,7 @@ def _differentiate(function: Callable[..., Any], call: Call, *operands: Any) -> 
     cotangents = dict(zip(call.cotangents, operands[len(arrays) :], strict=True))
 
     def forward(varied: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        outputs = call.apply(function, {**arrays, **varied})
+        outputs = call.apply(function, {**arrays, **varied}, jax.numpy.asarray)
         require_outputs(outputs, jax.Array, cotangents)
         return {path: outputs[path] for path in cotangents}, outputs
 
@@ -87,6 +88,7 @@ def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile
         *dtypes,
         *fixed,
         call.differentiated,
+        call.outputs,
         *call.keywords.items(),
     )
     if key not in _programs:
@@ -106,6 +108,10 @@ def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile
     if isinstance(found := _programs[key], Exception):
         raise found.with_traceback(None)
     return found
+
+
+def forget() -> None:
+    _programs.clear()
 
 
 def _trace(

@@ -10,6 +10,7 @@ from jax.extend.core import ClosedJaxpr, Literal, jaxprs_in_params
 from fidelity.backends import jax_kinds, jax_run
 from fidelity.backends.call import ON_CPU, UNIT, Answer, Call, Fault, is_float
 from fidelity.backends.rounding import Error, Rule, Step
+from fidelity.backends.trace import COTANGENT, INPUT, Trace
 
 Value = tuple[Any, Error]
 
@@ -39,13 +40,30 @@ def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
     given = zip(arrays, program.jaxpr.in_avals, strict=True)
     values: list[Value] = [(a if is_float(a) else a.astype(aval.dtype), None) for a, aval in given]
     values[len(call.arrays) :] = [(c, rule.seed(c)) for c in call.cotangents.values()]
+    if rule.watch.trace is not None:
+        return _traced(program, call, rule, values)
     with jax.enable_x64():
-        results = dict(zip(program.paths, _Walk(rule).jaxpr(program.jaxpr, values), strict=True))
+        results = dict(zip(program.paths, Walk(rule).jaxpr(program.jaxpr, values), strict=True))
     errors = {path: error for path, (_, error) in results.items()}
     return rule.answer({path: value for path, (value, _) in results.items()}, errors)
 
 
-class _Walk:
+def _traced(program: jax_run.Program, call: Call, rule: Rule, values: list[Value]) -> Answer:
+    from fidelity.backends.jax_trace import TracedWalk
+
+    trace = Trace(rule.watch.trace or ())
+    walk = TracedWalk(rule, trace)
+    roles = [(INPUT, path) for path in call.arrays] + [(COTANGENT, p) for p in call.cotangents]
+    for (role, path), (array, _) in zip(roles, values, strict=True):
+        walk.start(role, array, path)
+    with jax.enable_x64():
+        for path, (array, _) in zip(program.paths, walk.jaxpr(program.jaxpr, values), strict=True):
+            if is_float(array):
+                trace.result(path, walk.node(array))
+    return Answer(trace.kept, trace=trace.nodes)
+
+
+class Walk:
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
         self.constants: dict[int, Value] = {}
@@ -114,14 +132,22 @@ class _Walk:
         state, order = values[num_consts:][:num_carry], -1 if reverse else 1
         steps = []
         for t in range(length)[::order]:
-            now = [
-                (x[t, ...], None if e is None else np.broadcast_to(e, x.shape)[t, ...])
-                for x, e in values[num_consts + num_carry :]
-            ]
+            now = [self.sliced(value, t) for value in values[num_consts + num_carry :]]
             results = self.jaxpr(jaxpr, values[:num_consts] + state + now)
             state = results[:num_carry]
             steps.append(results[num_carry:])
-        return state + [_stacked(column[::order]) for column in zip(*steps, strict=True)]
+        return state + [self.stacked(column[::order]) for column in zip(*steps, strict=True)]
+
+    def sliced(self, value: Value, t: int) -> Value:
+        array, error = value
+        return array[t, ...], None if error is None else np.broadcast_to(error, array.shape)[t, ...]
+
+    def stacked(self, column: Sequence[Value]) -> Value:
+        arrays = np.stack([array for array, _ in column])
+        if all(error is None for _, error in column):
+            return arrays, None
+        errors = [np.broadcast_to(0.0 if e is None else e, x.shape) for x, e in column]
+        return arrays, np.stack(errors)
 
     def primitive(self, eqn: Any, name: str, values: list[Value]) -> list[Value]:
         arrays = [array for array, _ in values]
@@ -180,13 +206,6 @@ class _Walk:
         for n, output, error in zip(floats, outputs, errors, strict=True):
             results[n] = np.asarray(output, self.lifted(types[n])), error
         return results
-
-
-def _stacked(column: Sequence[Value]) -> Value:
-    arrays = np.stack([array for array, _ in column])
-    if all(error is None for _, error in column):
-        return arrays, None
-    return arrays, np.stack([np.broadcast_to(0.0 if e is None else e, x.shape) for x, e in column])
 
 
 def _is_inexact(dtype: Any) -> bool:

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from fidelity.backends import limits
-from fidelity.backends.call import Answer, Call, Fault, Watch, is_float, map_leaves, summary
+from fidelity.backends.call import Answer, Call, Fault, Watch, is_float, summary
 from fidelity.backends.rounding import EPSILON, Rule, Step
+from fidelity.backends.trees import map_leaves
 
-FRAMEWORKS = ("jax", "torch")
+FRAMEWORKS = ("jax", "torch", "numpy")
 OURS = "sparx-fidelity"
 
 Runner = Callable[[Call, Watch | None], Answer]
@@ -53,6 +54,9 @@ def wrap(framework: str, given: Callable[..., Any]) -> Runner:
     def run(call: Call, watch: Watch | None) -> Answer:
         if watch is None:
             return plain(function, call)
+        if framework == "numpy":
+            with np.errstate(all="ignore"):
+                return _as_one_step(lambda c: plain(function, c), call, watch)
         walk = importlib.import_module(f"fidelity.backends.{framework}_walk").walk
         with np.errstate(all="ignore"):
             try:
@@ -72,8 +76,15 @@ def wrap(framework: str, given: Callable[..., Any]) -> Runner:
     return run
 
 
-def _as_one_step(plain: Callable[[Call], Answer], call: Call, watch: Watch, why: str) -> Answer:
-    """A function that cannot be walked through counts as one operation in the user's dtype."""
+def _as_one_step(
+    plain: Callable[[Call], Answer], call: Call, watch: Watch, why: str = ""
+) -> Answer:
+    """A function that cannot be walked through counts as one operation.
+
+    That is in the user's dtype, unless it is NumPy's and shows that it computes in float64.
+    """
+    if watch.trace is not None:
+        return Answer({})
     values, rule = plain(call).values, Rule(watch, call.defect)
     floats = [path for path, value in values.items() if is_float(value)]
     given = {p: a for p, a in {**call.arrays, **call.cotangents}.items() if is_float(a)}
@@ -87,11 +98,34 @@ def _as_one_step(plain: Callable[[Call], Answer], call: Call, watch: Watch, why:
 
     operands = [array.astype(float) for array in given.values()]
     results, errors = [values[path].astype(float) for path in floats], [None] * len(operands)
+    wide = not why and watch.unit and _feels_float64(run, operands, results)
     op = Step("function", "other", operands, [*errors], results, run, watch.dtype)
+    op = op._replace(dtype="float64") if wide else op
     moved, estimates = rule(op)
     found, bounds = dict(zip(floats, moved, strict=True)), dict(zip(floats, estimates, strict=True))
     rule.near_kink = True
-    return rule.answer(values | found, bounds, f"was measured as a single operation ({why})")
+    rule.opaque = True
+    note = f"was measured as a single operation ({why or 'NumPy has none to walk through'})"
+    return rule.answer(values | found, bounds, note)
+
+
+def _feels_float64(
+    run: Callable[..., list[np.ndarray]], operands: list[np.ndarray], results: list[np.ndarray]
+) -> bool:
+    """A cast to float32 anywhere inside makes a function a staircase, whose steps are flat."""
+    rng = np.random.default_rng(0)
+    noise = [operand * rng.uniform(-1, 1, operand.shape) for operand in operands]
+    far, near = (
+        run([operand + each * size for operand, each in zip(operands, noise, strict=True)])
+        for size in (2.0**-22, 2.0**-34)
+    )
+    for result, a, b in zip(results, far, near, strict=True):
+        moved = np.abs(a - result) > 0
+        if (np.abs((a - result) - 2**12 * (b - result)) > np.abs(a - result) / 64)[moved].sum() > (
+            moved.sum() / 4
+        ):
+            return False
+    return True
 
 
 def facts(

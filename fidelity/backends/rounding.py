@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fidelity.backends.call import TF32, UNIT, Answer, Arrays, Defect, Watch
+from fidelity.backends.pieces import piecewise
 
 Error = np.ndarray | None
 """The estimated error of each element, or None for an array that nothing has rounded."""
@@ -26,6 +27,8 @@ LIMITS = {  # the largest finite value, the smallest normal one, and the most th
     "float32": (2.0**128 - 2.0**104, 2.0**-126, 2.0**-126),
     "float64": (float(np.finfo(float).max), 2.0**-1022, 2.0**-1022),
 }
+ROUNDING = UNIT | {half: UNIT[half] / 4 for half in ("float16", "bfloat16")}
+"""What one operation counts as. In half precision, libraries work in float32 and round once."""
 EPSILON = 2 * UNIT["float64"]
 CEILING = 16
 """How many times its estimate an error may be. A sum of n terms counts n / CEILING roundings."""
@@ -69,6 +72,7 @@ class Rule:
         self.tables: list[np.ndarray] = []
         self.operations: Counter[str] = Counter()
         self.narrowest, self.near_kink, self.asks_epsilon = "float64", False, False
+        self.opaque = False
 
     def answer(self, values: Arrays, errors: Mapping[str, Error], *notes: str) -> Answer:
         if self.defect and self.defect.kind == "scale":
@@ -76,7 +80,7 @@ class Rule:
         known = {path: error for path, error in errors.items() if error is not None}
         constants = (np.array(sorted(self.scalars)), *self.tables)
         facts = dict(self.operations), self.narrowest, self.asks_epsilon, self.near_kink
-        return Answer(values, notes, known, constants, *facts)
+        return Answer(values, notes, known, constants, *facts, self.opaque)
 
     def seed(self, cotangent: np.ndarray) -> Error:
         """A cotangent's error. Being there marks what it reaches."""
@@ -121,7 +125,7 @@ class Rule:
         rounds = op.kind in ("pointwise", "sum", "other") and bool(op.results)
         unit = self.watch.unit
         if rounds and op.dtype != "float64" and not _is_exact(op):
-            unit = max(unit, UNIT.get(op.dtype, 2.0**-3))
+            unit = max(unit, ROUNDING.get(op.dtype, 2.0**-3))
         results, errors = op.results, [None] * len(op.results)
         if self.watch.shake:
             results = self._shaken(op, unit) if rounds else results
@@ -146,8 +150,23 @@ class Rule:
         """An operand's error. Another order of the same arithmetic may round even an input."""
         if error is None and _is_plain(value):
             return None
+        return self._at_least_rounded(value, error, unit)
+
+    @piecewise
+    def _at_least_rounded(self, value: np.ndarray, error: Error, unit: float) -> np.ndarray:
         own = self._size(value) * unit + self.underflow
         return own if error is None else np.maximum(error, own)
+
+    @piecewise
+    def _total(self, result: np.ndarray, unit: float, *parts: np.ndarray) -> np.ndarray:
+        own = self._size(result) * unit + self.underflow
+        if self.watch.dtype == "float64":  # only there can a square leave float64's range
+            total = functools.reduce(np.hypot, parts, own)
+        else:
+            total = np.sqrt(sum(map(np.square, parts), np.square(own)))
+        if not math.isfinite(total.sum()):
+            total = np.where(np.isfinite(result) & ~np.isnan(total), total, 0)
+        return total
 
     def _carried(self, op: Step) -> list[Error]:
         """An exact operation moves its operands' errors along with their values."""
@@ -169,6 +188,23 @@ class Rule:
 
     def _errors(self, op: Step, unit: float) -> list[np.ndarray]:
         """Each operand's error and the operation's own are independent, so none ever cancels."""
+        if op.kind == "sum":
+            both = zip(
+                op.results, self._through_sum(op, unit), self._summing(op, unit), strict=True
+            )
+            return [self._total(result, unit, terms, own) for result, terms, own in both]
+        arrays = (*op.operands, *op.results)
+        if op.name in ("add", "sub", "mul") and op.kind == "pointwise" and len(arrays) == 3:
+            return [self._arithmetic(op, unit, *arrays, *op.errors)]
+        return self._through_any(op, unit)
+
+    @piecewise
+    def _arithmetic(self, op: Step, unit: float, *arrays: np.ndarray) -> np.ndarray:
+        """These need no further runs, so they can go a piece at a time."""
+        part = op._replace(operands=[*arrays[:2]], results=[arrays[2]], errors=[*arrays[3:]])
+        return self._through_any(part, unit)[0]
+
+    def _through_any(self, op: Step, unit: float) -> list[np.ndarray]:
         used = [self._used(*pair, unit) for pair in zip(op.operands, op.errors, strict=True)]
         if op.name == "sub" and len(used) == 2 and all(e is not None for e in op.errors):
             # A value less a copy of itself, as in x - max(x), takes its error with it. Zeros
@@ -180,38 +216,53 @@ class Rule:
         reach = max(1, 2.0**-42 / unit)  # a difference must stand out of float64's own rounding
         if op.kind == "pointwise":
             parts = [[_through(op, n, e, reach) for n, e in enumerate(used) if e is not None]]
-        elif op.kind == "sum":
-            parts = [
-                [*both]
-                for both in zip(_through_sum(op, used, unit), self._summing(op, unit), strict=True)
-            ]
         else:
             runs = [op.run(self._jittered(op.operands, used, reach)) for _ in range(4)]
             parts = [
                 [_gap(run[n], result) / reach for run in runs]
                 for n, result in enumerate(op.results)
             ]
-        errors = []
-        for result, each in zip(op.results, parts, strict=True):
-            total = functools.reduce(np.hypot, each, self._size(result) * unit + self.underflow)
-            if not math.isfinite(total.sum()):
-                total = np.where(np.isfinite(result) & ~np.isnan(total), total, 0)
-            errors.append(total)
-        return errors
+        pairs = zip(op.results, parts, strict=True)
+        return [self._total(result, unit, *each) for result, each in pairs]
+
+    def _through_sum(self, op: Step, unit: float) -> list[np.ndarray]:
+        """The root sum of squares of the terms' errors: the sum of squares, differentiated."""
+        step = 2.0**-24 / unit  # so that a rounding's square still shows beside its value's
+
+        @piecewise
+        def squared(value: np.ndarray, error: Error, raised: bool) -> np.ndarray:
+            square = np.square(value)
+            if not math.isfinite(square.sum()):
+                square = np.where(np.isfinite(value), square, 0)
+            used = self._used(value, error, unit) if raised else None
+            return square if used is None else square + np.square(used * step)
+
+        @piecewise
+        def root(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            gap = np.abs(a - b)
+            return np.sqrt(gap if math.isfinite(gap.sum()) else np.nan_to_num(gap, posinf=0)) / step
+
+        with_errors, without = (
+            op.run([squared(*pair, raised) for pair in zip(op.operands, op.errors, strict=True)])
+            for raised in (True, False)
+        )
+        return [*map(root, with_errors, without)]
 
     def _summing(self, op: Step, unit: float) -> list[np.ndarray]:
         """n nonzero terms, in any order, take at most n roundings, in float32 or wider."""
-        sizes = [self._size(operand) for operand in op.operands]
-        counts = op.run([np.sign(size) for size in sizes])
-        each = min(unit, UNIT["float32"]) / CEILING
-        own = unit + TF32 / CEILING * (self.watch.tf32 and op.name in PRODUCTS)
-        return [
-            np.abs(t) * (own + each * np.abs(n)) for t, n in zip(op.run(sizes), counts, strict=True)
-        ]
+        totals = op.run([*map(piecewise(self._size), op.operands)])
+        wide = min(unit, UNIT["float32"])
+        own = wide + TF32 / CEILING * (self.watch.tf32 and op.name in PRODUCTS)
+        if self.watch.typical:
+            return [np.abs(total) * (own / 2) for total in totals]
+        counts = op.run([piecewise(lambda v: (self._size(v) > 0) * 1.0)(v) for v in op.operands])
+        allowed = piecewise(lambda t, n: np.abs(t) * (own + wide / CEILING * np.abs(n)))
+        return [*map(allowed, totals, counts)]
 
     def _jittered(
         self, values: Sequence[np.ndarray], errors: Sequence[Error], reach: float
     ) -> list[np.ndarray]:
+        @piecewise
         def jitter(value: np.ndarray, error: np.ndarray) -> np.ndarray:
             noise = self.rng.uniform(-1, 1, value.shape)
             if value.dtype.kind == "c":
@@ -228,15 +279,16 @@ class Rule:
             return self._jittered(
                 op.results, [self._size(op.results[0])], 2 * unit * self.watch.shake
             )
-        used = [None if _is_plain(v) else self._size(v) * unit for v in op.operands]
+        own_rounding = piecewise(lambda value: self._size(value) * unit)
+        used = [None if _is_plain(v) else own_rounding(v) for v in op.operands]
         if op.name in ("add", "sub") and len(used) == 2:
-            own = np.asarray(sum(error for error in used if error is not None))
-            return self._jittered(op.results, [own], self.watch.shake)
+            both = np.asarray(sum(error for error in used if error is not None))
+            return self._jittered(op.results, [both], self.watch.shake)
         results = op.run(self._jittered(op.operands, used, self.watch.shake))
-        sizes = [self._size(result) * unit for result in results]
-        return self._jittered(
-            results, self._summing(op, unit) if op.kind == "sum" else sizes, self.watch.shake
-        )
+        own = self._summing(op, unit) if op.kind == "sum" else [*map(own_rounding, results)]
+        if op.kind == "sum" and unit > UNIT["float32"]:  # it is summed wide, and then rounded
+            own = [each + own_rounding(result) for each, result in zip(own, results, strict=True)]
+        return self._jittered(results, own, self.watch.shake)
 
 
 def _is_exact(op: Step) -> bool:
@@ -272,18 +324,6 @@ def _through(op: Step, n: int, error: np.ndarray, reach: float) -> np.ndarray:
 
     # The gentler side, since the other may cross a jump or leave the domain.
     return np.fmax(np.fmin(towards(1), towards(-1)), 0) / reach
-
-
-def _through_sum(op: Step, errors: Sequence[Error], unit: float) -> list[np.ndarray]:
-    """The root sum of squares of the terms' errors: the sum of their squares, differentiated."""
-    finite = [np.where(np.isfinite(operand), operand, 0) for operand in op.operands]
-    squares = [np.square(operand) for operand in finite]
-    step = 2.0**-24 / unit  # so that a rounding's square still shows beside its value's
-    raised = [
-        s if e is None else s + np.square(e * step) for s, e in zip(squares, errors, strict=True)
-    ]
-    pairs = zip(op.run(raised), op.run(squares), strict=True)
-    return [np.sqrt(np.nan_to_num(np.abs(a - b), posinf=0)) / step for a, b in pairs]
 
 
 def _near_kink(op: Step) -> bool:

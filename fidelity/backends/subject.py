@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,10 @@ from fidelity.backends.call import Answer, Call, Defect, Fault, Watch, is_float,
 from fidelity.backends.foreign import Interpreter
 from fidelity.backends.load import Runner
 from fidelity.errors import CannotJudge
+
+
+def is_module(side: Any) -> bool:
+    return "torch" in sys.modules and isinstance(side, sys.modules["torch"].nn.Module)
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,22 @@ class Source:
 
     @classmethod
     def of(cls, side: Any) -> "Source":
-        """From a pair such as `("jax", function)`."""
+        """From a pair such as `("jax", function)`, or a torch module."""
+        side = ("torch", side) if is_module(side) else side
         framework, function = side if isinstance(side, tuple | list) and len(side) == 2 else ("", 0)
-        if (framework := str(framework).lower()) not in load.FRAMEWORKS or not callable(function):
-            raise CannotJudge(f"expected ('jax' or 'torch', function), not {side!r}")
+        if not isinstance(framework, str) or not callable(function):
+            raise CannotJudge(
+                f"a side is a pair such as ('jax', function), or a torch module, not {side!r:.80}"
+            )
+        if (framework := framework.lower()) not in load.FRAMEWORKS:
+            raise CannotJudge(
+                f"the framework {framework!r} is not one of {', '.join(load.FRAMEWORKS)}; to "
+                "compare outputs, wrap it in a function of NumPy arrays and give ('numpy', that)"
+            )
+        if is_module(function) and framework != "torch":
+            raise CannotJudge(f"a torch module's framework is 'torch', not {framework!r}")
         file = getattr(getattr(function, "__code__", None), "co_filename", "")
-        name = getattr(function, "__name__", "")
+        name = getattr(function, "__name__", type(function).__name__ * is_module(function))
         return cls(framework, Path(file), name, function, uuid.uuid4().hex)
 
     @classmethod
@@ -120,6 +135,13 @@ class Subject:
             raise CannotJudge(
                 f"{self.python}: {str(error).removeprefix('CannotJudge: ')}"
             ) from None
+
+
+def forget() -> None:
+    """Let go of the functions that have run, and so of the models that they hold."""
+    _load.cache_clear()
+    if jax_run := sys.modules.get("fidelity.backends.jax_run"):
+        jax_run.forget()
 
 
 _interpreter = functools.cache(Interpreter)

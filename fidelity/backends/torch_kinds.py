@@ -31,11 +31,18 @@ _NAMES: dict[Kind, str] = {
         (scatter|index)_add""",
 }
 _PATTERNS = {kind: re.compile("|".join(names.split())) for kind, names in _NAMES.items()}
+_ALIASES = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 _REDUCTIONS: dict[Any, Kind] = {"sum": "sum", "add": "sum", "amax": "select", "amin": "select"}
 
 
 def name_of(func: Any) -> str:
     return str(func.overloadpacket.__name__).removesuffix("_")
+
+
+@functools.cache
+def is_view(func: Any) -> bool:
+    in_place = torch.Tag.inplace_view in func.tags
+    return func.is_view or in_place or func.overloadpacket.__name__ in _ALIASES
 
 
 @functools.cache

@@ -11,11 +11,18 @@ from fidelity.backends.call import Answer, Call, Place, require_outputs
 from fidelity.errors import CannotJudge
 
 
-def to_tensor(array: np.ndarray) -> torch.Tensor:
-    """A copy, so that a function cannot change its case."""
-    if array.dtype.kind == "V":  # bfloat16
-        return torch.from_numpy(array.astype(np.float32)).bfloat16()
-    return torch.from_numpy(array.copy())
+def tensors_of(call: Call) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
+    """Copies, so that a function cannot change its case. `differentiate` copies those it varies."""
+
+    def to_tensor(array: np.ndarray, shared: bool = False) -> torch.Tensor:
+        if array.dtype.kind == "V":  # bfloat16
+            return torch.from_numpy(array.astype(np.float32)).bfloat16()
+        usable = array.flags.writeable and array.flags.c_contiguous and array.size > 2**16
+        return torch.from_numpy(array if shared and usable else array.copy())
+
+    varied = set(call.differentiated)
+    tensors = {path: to_tensor(array, path in varied) for path, array in call.arrays.items()}
+    return tensors, {path: to_tensor(array) for path, array in call.cotangents.items()}
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
@@ -77,28 +84,46 @@ def differentiate(
     call: Call,
     tensors: Mapping[str, torch.Tensor],
     cotangents: Mapping[str, torch.Tensor],
-) -> dict[str, torch.Tensor]:
+) -> tuple[dict[str, torch.Tensor], tuple[str, ...]]:
+    """The values, and what `Answer.detached` is."""
     with torch.enable_grad():
         varied = [tensors[path].requires_grad_() for path in call.differentiated]
         # Clones, since torch lets no function write into a leaf.
         clones = {path: tensors[path].clone() for path in call.differentiated}
-        outputs = call.apply(function, {**tensors, **clones})
+        origins = {clone.grad_fn for clone in clones.values()}
+        outputs = call.apply(function, {**tensors, **clones}, torch.as_tensor)
+        del clones
     require_outputs(outputs, torch.Tensor, cotangents)
+    if varied and not cotangents:
+        return outputs, tuple(p for p, each in outputs.items() if not _follows(each, origins))
     live = [path for path in cotangents if outputs[path].requires_grad]
     if live and varied:
         ends, seeds = ([each[path] for path in live] for each in (outputs, cotangents))
         gradients = torch.autograd.grad(ends, varied, seeds, materialize_grads=True)
     else:
         gradients = tuple(map(torch.zeros_like, varied))
-    return outputs | dict(zip(call.differentiated, gradients, strict=True))
+    return outputs | dict(zip(call.differentiated, gradients, strict=True)), ()
+
+
+def _follows(output: torch.Tensor, origins: set[Any]) -> bool:
+    """Whether autograd leads from `output` back to an input."""
+    if output.grad_fn in origins and output._version:  # written under no_grad, as by an optimiser
+        return False
+    waiting, seen = [output.grad_fn], {None}
+    while waiting:
+        if (step := waiting.pop()) in origins:
+            return True
+        if step not in seen:
+            seen.add(step)  # type: ignore[arg-type]
+            waiting += [each for each, _ in step.next_functions]  # type: ignore[union-attr]
+    return False
 
 
 def run(function: Callable[..., Any], call: Call) -> Answer:
     where = device(call.place.device)
     tensors, cotangents = (
-        {path: to_tensor(array).to(where) for path, array in each.items()}
-        for each in (call.arrays, call.cotangents)
+        {path: tensor.to(where) for path, tensor in each.items()} for each in tensors_of(call)
     )
     with placed(call.place):
-        values = differentiate(function, call, tensors, cotangents)
-    return Answer({path: to_array(value) for path, value in values.items()})
+        values, detached = differentiate(function, call, tensors, cotangents)
+    return Answer({path: to_array(value) for path, value in values.items()}, detached=detached)

@@ -1,7 +1,9 @@
 """Run a torch function one operation at a time, the backward ones too, under a `Rule`."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,29 +16,39 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fidelity.backends import torch_kinds, torch_run
 from fidelity.backends.call import ON_CPU, UNIT, Answer, Call, Fault
 from fidelity.backends.rounding import Error, Kind, Rule, Step
+from fidelity.backends.torch_trace import Tracer
+from fidelity.backends.trace import COTANGENT, INPUT, Trace
 
 _WIDE = (torch.float64, torch.complex128)
 _PARTS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
-_ALIASES = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 
 
 def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
     mode, default = _Walk(rule), torch.get_default_dtype()
-    tensors, cotangents = (
-        {path: torch_run.to_tensor(array) for path, array in each.items()}
-        for each in (call.arrays, call.cotangents)
-    )
+    tensors, cotangents = torch_run.tensors_of(call)
     for tensor in tensors.values():
         mode.set_error(tensor, None)
     for path, tensor in cotangents.items():
         mode.set_error(tensor, rule.seed(call.cotangents[path]))
-    torch.set_default_dtype(mode.lifted(default))
-    try:
+    tracer = None if rule.watch.trace is None else Tracer(Trace(rule.watch.trace))
+    with ExitStack() as stack:
+        torch.set_default_dtype(mode.lifted(default))
+        stack.callback(torch.set_default_dtype, default)
+        if "torch._dynamo" in sys.modules:  # compiled code has no operations to walk through
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        if tracer:
+            for role, each in ((INPUT, tensors), (COTANGENT, cotangents)):
+                for path, tensor in each.items():
+                    tracer.start(role, tensor, path)
+            stack.enter_context(tracer.watching())
         with torch_run.placed(ON_CPU), sdpa_kernel(SDPBackend.MATH), mode:
-            values = torch_run.differentiate(function, call, tensors, cotangents)
-    finally:
-        torch.set_default_dtype(default)
+            values, _ = torch_run.differentiate(function, call, tensors, cotangents)
     values = {path: mode.operand(value) for path, value in values.items()}
+    if tracer:
+        for path, value in values.items():
+            if value.is_floating_point():
+                tracer.trace.result(path, tracer.node(value))
+        return Answer(tracer.trace.kept, trace=tracer.trace.nodes)
     arrays = {path: torch_run.to_array(value) for path, value in values.items()}
     return rule.answer(arrays, {path: mode.error(value) for path, value in values.items()})
 
@@ -104,7 +116,7 @@ class _Walk(TorchDispatchMode):
         if _is_composite(func):  # autograd opens these, but it does not run inside a fused one
             with self:
                 return func.decompose(*args, **kwargs or {})
-        if _is_view(func):
+        if torch_kinds.is_view(func):
             if func is torch.ops.aten.view.dtype and self.rule.watch.dtype != "float64":
                 raise Fault("reads the bits of a float")
             return func(*args, **kwargs or {})
@@ -197,12 +209,6 @@ class _Walk(TorchDispatchMode):
 @functools.cache
 def _is_composite(func: Any) -> bool:
     return bool(func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd))
-
-
-@functools.cache
-def _is_view(func: Any) -> bool:
-    in_place = torch.Tag.inplace_view in func.tags
-    return func.is_view or in_place or func.overloadpacket.__name__ in _ALIASES
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.random import RandomState
 
+from fidelity.backends.call import UNIT
 from fidelity.cases import recipes, shapes
 from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.draws import integers, pick
@@ -26,25 +28,61 @@ class Input:
     Attributes:
         dims: Its axes, such as `"B D"` or `"3 H"`. A name has the same size wherever it appears.
         low: The lowest value to try; by default -4.
-        high: The highest; by default 4.
+        high: The highest; by default 4. For indices, the name of the axis that they stay below.
         differentiated: Whether its gradient is compared.
         strategy: Given a shape, a Hypothesis strategy for arrays of it, used in place of the range.
             Drift is measured on frozen cases from the range, so it needs `low` and `high` as well.
+        dtype: Such as `int` or `bool`; by default the suite's.
+        values: The only ones that it takes, such as a mask's `(0, -inf)`. It has no gradient.
     """
 
     dims: str = ""
     low: float | None = None
-    high: float | None = None
+    high: float | str | None = None
     differentiated: bool = True
     strategy: Callable[[tuple[int, ...]], st.SearchStrategy[Any]] | None = None
+    dtype: Any = None
+    values: Sequence[float] = ()
 
     def __post_init__(self) -> None:
-        if not -math.inf < self.range[0] <= self.range[1] < math.inf:
-            raise CannotJudge(f"the input {self.dims!r} needs a finite range, not {self.range}")
+        dtype = "int64" if isinstance(self.high, str) and self.dtype is None else self.dtype
+        object.__setattr__(self, "dtype", dtype and dtype_name(dtype))
+        low, high = self.range
+        if not (self.values or isinstance(self.high, str) or -math.inf < low <= high < math.inf):
+            raise CannotJudge(
+                f"the input {self.dims!r} needs a finite range, not {self.range}; "
+                "for a mask, give values=(0, -inf)"
+            )
+        if self.is_whole:
+            limits = np.iinfo("uint8" if self.dtype == "bool" else self.dtype)
+            if not limits.min <= math.ceil(low) <= min(high, limits.max) or (
+                math.inf > high > limits.max
+            ):
+                raise CannotJudge(f"the input {self.dims!r} cannot be {self.dtype} in {self.range}")
+        if self.is_whole or self.values:
+            object.__setattr__(self, "differentiated", False)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.dtype not in (None, *UNIT)
 
     @property
     def range(self) -> tuple[float, float]:
-        return -4 if self.low is None else self.low, 4 if self.high is None else self.high
+        if self.values:
+            return min(self.values), max(self.values)
+        natural = isinstance(self.high, str) or str(self.dtype).startswith(("uint", "bool"))
+        high = math.inf if isinstance(self.high, str) else self.high
+        low = (0 if natural else -4) if self.low is None else self.low
+        return low, (1 if self.dtype == "bool" else 4) if high is None else high
+
+
+def dtype_name(dtype: Any) -> str:
+    """For a dtype of NumPy, JAX or torch, or its name."""
+    name = getattr(dtype, "__name__", str(dtype)).lower().removeprefix("torch.")
+    with suppress(TypeError):
+        if (found := np.dtype(name)).kind in "biu" or found.name in UNIT:
+            return found.name
+    raise CannotJudge(f"dtype must be {', '.join(UNIT)}, an integer or bool, not {name!r}")
 
 
 class Inputs:
@@ -73,6 +111,10 @@ class Inputs:
         # Small, and different on every axis.
         self.everyday = tuple(int(np.clip(3 + 2 * n, *ends)) for n, ends in enumerate(self.ends))
         self.small = tuple(int(np.clip(24, *ends)) for ends in self.ends)
+
+    def judged_on(self, target: Target) -> list[Target]:
+        """Where a case of `target` is judged. Whether it is the same function comes first."""
+        return list(dict.fromkeys([target._replace(lifted=True), target]))
 
     def shape_of(self, path: str, shape: Sequence[int]) -> tuple[int, ...]:
         known = dict(zip(self.sizes, shape, strict=True))
@@ -106,12 +148,32 @@ class Inputs:
         for path, each in self.arrays.items():
             kind, size = recipe.get(path, "uniform"), self.shape_of(path, layout.shape)
             special = self.special() if kind == recipes.SPECIAL else ()
-            arrays[path] = recipes.within(kind, *each.range, size, rng, [*arrays.values()], special)
+            low, high = self._range(path, layout)
+            if each.values or each.is_whole:
+                first, last = (0, len(each.values) - 1) if each.values else (math.ceil(low), high)
+                drawn = np.rint(recipes.within(kind, first - 0.499, last + 0.499, size, rng))
+                drawn = np.clip(drawn, first, math.floor(last))
+                arrays[path] = np.take(each.values, drawn.astype(int)) if each.values else drawn
+            else:
+                earlier = [array for array in arrays.values() if np.isfinite(array).all()]
+                arrays[path] = recipes.within(kind, low, high, size, rng, earlier, special)
         return self.assemble(layout, arrays)
+
+    def _range(self, path: str, layout: Layout) -> tuple[float, float]:
+        each = self.arrays[path]
+        if isinstance(each.high, str):
+            return each.range[0], layout.shape[[*self.sizes].index(each.high)] - 1
+        return each.range
 
     def assemble(self, layout: Layout, arrays: Mapping[str, Any]) -> Case:
         dtype = "float64" if layout.target.lifted else layout.target.dtype
-        return Case(layout, {path: np.asarray(a, dtype, order="C") for path, a in arrays.items()})
+        made = {}
+        for path, array in arrays.items():
+            each = self.arrays.get(path)
+            if each and isinstance(each.high, str):  # the axis may have been cut
+                array = np.minimum(array, self._range(path, layout)[1])
+            made[path] = np.asarray(array, (each and each.dtype) or dtype, order="C")
+        return Case(layout, made)
 
     def corpus(self, layout: Layout) -> tuple[list[Case], list[Case]]:
         """A landmark's frozen cases: everyday ones, which give the typical error, and hard ones."""
@@ -182,10 +244,14 @@ class Inputs:
         sizes = zip(case.layout.shape, self.ends, strict=True)
         ranged = {path: each.range for path, each in self.arrays.items() if not each.strategy}
         slack = max(1e-5, 2 * Target(case.layout.target.dtype).unit)
-        return all(least <= size <= most for size, (least, most) in sizes) and all(
-            np.allclose(wide := case[path].astype(float), np.clip(wide, *ends), slack, 0)
-            for path, ends in ranged.items()
-        )
+        for path, ends in ranged.items():
+            wide, allowed = case[path].astype(float), self.arrays[path].values
+            options = np.asarray(allowed, case[path].dtype) if allowed else [np.clip(wide, *ends)]
+            if not np.any(
+                [np.isclose(wide, np.asarray(o, float), slack, 0) for o in options], 0
+            ).all():
+                return False
+        return all(least <= size <= most for size, (least, most) in sizes)
 
     def in_mode(self, case: Case, mode: str) -> Case | None:
         """The same arrays as a case of another mode, if they make one."""
@@ -214,6 +280,8 @@ class Inputs:
             dims = self.arrays[path].dims.split()
             if array.dtype.kind not in "biuf" or not array.size or np.isnan(array).any():
                 raise CannotJudge(f"{path} must hold real numbers, and no NaN")
+            if (each := self.arrays[path]).is_whole and (array.astype(each.dtype) != array).any():
+                raise CannotJudge(f"{path} must hold whole numbers that fit {each.dtype}")
             wanted = [
                 int(dim) if dim.isdecimal() else known.setdefault(dim, size)
                 for dim, size in zip(dims, array.shape, strict=False)

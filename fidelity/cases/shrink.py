@@ -78,6 +78,6 @@ def _plainer(array: np.ndarray) -> Iterator[np.ndarray]:
 def _intricacy(case: Case) -> tuple[int, ...]:
     """How many values are not zero, not one, not sixteenths, not halves, and not whole."""
     values = np.concatenate([array.ravel() for array in case.arrays.values()], dtype=float)
-    values = values[np.isfinite(values)]
+    values = np.where(np.isfinite(values), values, 1)
     measures = [values, values * (values != 1), *(np.fmod(values, 1 / n) for n in (16, 2, 1))]
     return tuple(int(np.count_nonzero(each)) for each in measures)

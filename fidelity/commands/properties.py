@@ -1,26 +1,22 @@
 """The gate as assertions, for ordinary tests."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from hypothesis import strategies as st
 
-from fidelity import operation, suites
-from fidelity.backends.call import UNIT, Call, Place, is_float, leaves, map_leaves, summary
-from fidelity.backends.subject import Source, Subject
-from fidelity.cases import recipes
-from fidelity.cases.case import Case, Layout, Target
-from fidelity.cases.inputs import Inputs
+from fidelity import suites
+from fidelity.backends import arguments
+from fidelity.backends.call import Call, Place
+from fidelity.backends.subject import forget
+from fidelity.cases.case import Case, Layout
 from fidelity.commands.gate import Gate, PathLike, Selection
 from fidelity.commands.orphans import require_history
-from fidelity.errors import CannotJudge
 from fidelity.ledger import store
-from fidelity.operation import Implementation
+from fidelity.operation.declare import STANDS_IN, Declaration, Implementation
 from fidelity.reports import sentences
 from fidelity.search import failures, results
-from fidelity.search.plan import run_cases
+from fidelity.search.plan import Task, run_cases, run_task
 from fidelity.search.tally import Tally
 from fidelity.suite import Departure, Suite
 from fidelity.text import printable
@@ -66,7 +62,9 @@ class Property:
     def assert_holds(self, cases: Sequence[Case]) -> float:
         """Raise the gate's failure text if a row breaks. Returns the highest score."""
         __tracebackhide__ = True
-        tally = _assert_none_broken(self._suite, cases)
+        tally = run_cases(self._suite, cases)
+        if text := _failure(self._suite, tally):
+            raise AssertionError(text)
         results.require_judged(self._suite, tally)
         return tally.highest
 
@@ -89,118 +87,54 @@ def assert_agree(
     subject: Implementation,
     reference: Implementation,
     *inputs: Any,
+    gradients: bool = True,
     departures: Sequence[Departure] = (),
     device: str | None = None,
     precision: str = "highest",
 ) -> Agreement:
-    """Assert that two functions agree to rounding on `inputs`, in outputs and in every gradient.
+    """Assert that two functions or models agree to rounding on `inputs`, gradients included.
 
-    Each is a pair such as `("jax", function)`. Inputs and outputs are arrays, or dicts and tuples
-    of them. They keep their dtypes, and floats are differentiated. Both run on `device`, by default
-    the GPU if an input is there, and on either the caller's own settings are put back.
+    Each is a pair such as `("jax", function)`, or a torch module. A function beside a module takes
+    its parameters and buffers first, as a dict by their `state_dict` names. Inputs and outputs are
+    trees of arrays. They keep their dtypes, and floats are differentiated where both sides can be.
+    Both run on `device`, by default the GPU if an input is there, and on either the caller's own
+    settings are put back.
     """
     __tracebackhide__ = True
-    place = Place.of(device or _device_of(inputs), precision)
-    arguments = _as_arrays({f"input {n}": value for n, value in enumerate(inputs, 1)})
-    floats = {path: a for path, a in Call(arguments).arrays.items() if is_float(a)}
+    place = Place.of(device or arguments.device_of((subject, reference, inputs)), precision)
+    named = {f"input {n}": value for n, value in enumerate(inputs, 1)}
     try:
-        outputs = Subject("", Source.of(reference)).run(Call(arguments, place=place)).values
-    except CannotJudge:
-        raise
-    except Exception as error:
-        raise CannotJudge(f"nothing to compare with: the reference: {summary(error)}") from error
-    if empty := [path for path, array in (floats | outputs).items() if not array.size]:
-        raise CannotJudge(f"{empty[0]} is empty, so there is nothing to judge")
-    dtypes = [array.dtype.name for array in (floats | outputs).values() if is_float(array)]
-    if unknown := set(dtypes) - set(UNIT):
-        raise CannotJudge(f"{min(unknown)} cannot be judged; use {', '.join(UNIT)}")
-    rng = recipes.cotangents()
-    cotangents = {
-        p: rng.normal(size=a.shape).astype(a.dtype) for p, a in outputs.items() if is_float(a)
-    }
-    call = Call(arguments, tuple(floats) if cotangents else (), cotangents, outputs=(*outputs,))
-    quantities = {p: p for p in outputs} | {p: f"{p} gradient" for p in call.differentiated}
-    del outputs
-    # Accuracy is judged in the widest dtype, with each narrower operation at its own precision.
-    # To see whether it is the same function, the narrower ones are lifted too.
-    *narrower, widest = sorted(set(dtypes), key=UNIT.__getitem__, reverse=True) or ["float32"]
+        declaration = Declaration([subject, reference], named, None, place)
+        declaration.declare(None, {}, gradients, asks_subject=True)
+        found = _agreement(declaration.suite("assert_agree", True, departures), declaration)
+    finally:
+        forget()
+    if isinstance(found, str):  # raised here, so that a traceback holds no gradients
+        raise AssertionError(found)
+    return found
+
+
+def _agreement(suite: Suite, declaration: Declaration) -> Agreement | str:
     tally = Tally()
-    for target in (*(Target(dtype, lifted=True) for dtype in narrower), Target(widest)):
-        declared, lifts = Inputs({}, {}, targets=(target,)), target.lifted or not narrower
-        suite = operation.of_two(
-            "assert_agree", subject, reference, None, declared, quantities, lifts, departures
-        )
-        suite = replace(suite, call=lambda case: call, notes=(), place=place)
-        tally.merge(_assert_none_broken(suite, [Case(Layout("plain", target, ()), call.arrays)]))
+    for layout in suite.inputs.landmarks():
+        case = Case(layout, Call(declaration.arguments).arrays)
+        tally.merge(run_task(suite, Task(layout, stored=[case], stops=True)))
+        if text := _failure(suite, tally):
+            return text
     results.require_judged(suite, tally)
     rows = [results.row(suite, key, row) for key, row in tally.rows.items() if row.cases]
+    notes = [note for note in suite.notes if not note.endswith(STANDS_IN)]
     return Agreement(
         sentences.sharpness(rows),
         {row.quantity: sum(row.unjudged.values()) for row in rows if not row.lifted},
-        [*results.findings(tally), *sentences.reach(rows)],
-        place,
+        [*notes, *results.findings(tally), *sentences.reach(rows)],
+        suite.place,
     )
 
 
-def _device_of(inputs: Any) -> str:
-    def is_on_gpu(leaf: Any) -> bool:
-        devices = leaf.devices() if hasattr(leaf, "devices") else ()
-        return getattr(leaf, "is_cuda", False) or any(each.platform == "gpu" for each in devices)
-
-    return "cuda" if any(map(is_on_gpu, leaves(inputs).values())) else "cpu"
-
-
-def _as_arrays(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Python's floats have no dtype, so they take that of the arrays beside them, or float32."""
-
-    def numbers(value: Any) -> Any:
-        """A nested list of numbers is one array, not a tree. A tuple of ints is a shape."""
-        if not isinstance(value, list | tuple):
-            return value
-        kinds = {type(n) for n in np.array(value, object).flat} if _holds_numbers(value) else {str}
-        shape = isinstance(value, tuple) and kinds <= {int}
-        return _Untyped(value) if kinds <= {int, float, bool} and not shape else value
-
-    def typed(path: str, leaf: Any) -> Any:
-        if hasattr(leaf, "detach"):
-            from fidelity.backends.torch_run import to_array
-
-            leaf = to_array(leaf)
-        if isinstance(leaf, float):  # which NumPy's float64 scalars are too
-            return _Untyped(leaf)
-        if not hasattr(leaf, "dtype"):
-            return leaf
-        array = np.asarray(leaf)
-        if array.dtype.kind not in "biu" and not is_float(array):
-            raise CannotJudge(f"{path} must hold real numbers, not {array.dtype}")
-        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-
-    arguments = map_leaves(typed, {name: numbers(value) for name, value in arguments.items()})
-    known = [array.dtype for array in Call(arguments).arrays.values() if is_float(array)]
-
-    def filled(path: str, leaf: Any) -> Any:
-        if not isinstance(leaf, _Untyped):
-            return leaf
-        array = np.asarray(leaf.value)
-        return array.astype(known[0] if known else np.float32) if is_float(array) else array
-
-    return dict(map_leaves(filled, arguments))
-
-
-def _holds_numbers(tree: Any) -> bool:
-    return all(type(leaf) in (int, float, bool) for leaf in leaves(tree).values())
-
-
-class _Untyped:
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _assert_none_broken(suite: Suite, cases: Sequence[Case]) -> Tally:
-    __tracebackhide__ = True
-    tally = run_cases(suite, cases)
+def _failure(suite: Suite, tally: Tally) -> str | None:
     for group in failures.groups(suite, tally):
         failure, _ = failures.failure(suite, group, shrinks=False)
         lines = [f"broken  {failure.row}, {suite.place}", *sentences.failure_lines(failure)]
-        raise AssertionError("\n  ".join(map(printable, lines)))
-    return tally
+        return "\n  ".join(map(printable, lines))
+    return None

@@ -15,6 +15,33 @@ class Result(Row):
     recorded_typical: float | None = None
 
 
+class Location(Model):
+    """Where a subject first differs from the reference, in float64."""
+
+    module: str | None
+    """The reference's module, or line, if that is certain."""
+    between: list[str] = []
+    """Two modules: those around the place in `module`, or else the first and last to look at."""
+    backward: bool
+    """Whether only the backward pass differs."""
+    line: str
+    """That of the subject's own value for it."""
+    since: str
+    """That of its first step after the last shared value."""
+    uses: list[str] = []
+    """Inputs that the subject takes in there, and the reference does not."""
+    cut: bool = False
+    """Whether the subject stops the gradient there."""
+    there: float | None
+    """The relative difference in the 2-norm, which is infinite if the sizes differ."""
+    at_end: float
+    """The same in the output, or in the gradient that differs most."""
+    depth: list[tuple[str, float]]
+    """For the reference's values in order, the module and how far the subject's nearest is."""
+    parts_at: int
+    """How many of those come before the place."""
+
+
 class Failure(Model):
     """How badly a row broke, why, and on what smallest case."""
 
@@ -28,6 +55,7 @@ class Failure(Model):
     """The smallest case."""
     cause: list[str] = []
     """What is wrong, for a measured scale."""
+    location: Location | None = None
     scores: dict[str, float]
     """Each subject's score against the oracle on the worst case."""
     wrong: list[str]

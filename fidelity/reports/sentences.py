@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fidelity.ledger.policy import FAILING
-from fidelity.ledger.run import Failure, Result, Run, SuiteRun
+from fidelity.ledger.run import Failure, Location, Result, Run, SuiteRun
 from fidelity.ledger.schema import BUILT_IN, Row
 from fidelity.ledger.selftest import SelfTest
 from fidelity.suite import ORACLE
@@ -59,6 +59,7 @@ def failure_lines(failure: Failure) -> list[str]:
     """Who is wrong, on what, by how much, and how to see it again."""
     found = failure.found
     lines = [*(failure.cause or [_blame(failure)])]
+    lines += location_lines(failure.location) if failure.location else []
     lines.append(f"{'smallest ' if failure.file else ''}case: {found.case}")
     if not failure.fault:
         values = "   ".join(f"{name} {value}" for name, value in told_apart(found.values).items())
@@ -67,6 +68,31 @@ def failure_lines(failure: Failure) -> list[str]:
         lines.append(f"also broken: {count(len(failure.also), 'more row')} of this mode")
     lines += [failure.hint] if failure.hint else []
     return lines + ([f"replay: {failure.replay}"] if failure.replay else [])
+
+
+def location_lines(place: Location) -> list[str]:
+    """The reference's module and the port's line, and how much they differ there."""
+    between = f"between {' and '.join(place.between)}"
+    if place.cut:
+        where = f"the gradient is cut at what {place.module} gives"
+    elif place.module:
+        where = f"they part at {place.module}" + f", {between}" * bool(place.between)
+    else:
+        where = f"they part somewhere {between}, or in either"
+    where += ", in the backward pass only" * place.backward
+    if place.line:
+        where += f"; see {place.line}" + f" (the last agreement is before {place.since})" * (
+            place.since not in ("", place.line)
+        )
+    sizes = [f"{figure(place.at_end)} in the {'gradients' if place.backward else 'output'}"]
+    if place.there == float("inf"):
+        sizes.insert(0, "in size there")
+    elif place.there is not None:
+        sizes.insert(0, f"{figure(place.there)} there")
+    uses = [f"it uses {', '.join(place.uses)} there, which the reference does not"] * bool(
+        place.uses
+    )
+    return [where, *uses, f"their relative difference is {' and '.join(sizes)}"]
 
 
 def _blame(failure: Failure) -> str:

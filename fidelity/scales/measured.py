@@ -3,16 +3,18 @@
 docs/score.md gives the method and its reasons.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fidelity.backends.call import Answer, Arrays
+from fidelity.backends.call import Answer, Arrays, is_float
+from fidelity.backends.pieces import Lazy, piecewise
 from fidelity.backends.rounding import CEILING, LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
 from fidelity.errors import CannotJudge
-from fidelity.scales.reference import LIFTED_UNIT, SHAKE, Reference, gap, nudged
+from fidelity.scales.reference import LARGE, LIFTED_UNIT, SHAKE, Reference, gap, nudged
 from fidelity.suite import ORACLE, TIES, Answers, Exact, Oracle, Suite
 
 DOUBT = 6
@@ -31,29 +33,81 @@ def oracle(quantities: Mapping[str, str], name: str = ORACLE) -> Oracle:
 
 def exact(
     suite: Suite, cases: Sequence[Case], target: Target, answers: Answers
-) -> dict[Subject, dict[str, Exact]]:
-    found = {}
+) -> dict[Subject, Mapping[str, Exact]]:
+    found: dict[Subject, Mapping[str, Exact]] = {}
     for subject, given in answers.items():
-        with np.errstate(all="ignore"):
-            each = [
-                _Scale(
-                    Reference.of(suite, case, target.tf32), subject, answer, target.lifted
-                ).settled(suite)
-                for case, answer in zip(cases, given, strict=True)
-            ]
-        found[subject] = {path: _stacked([e[path] for e in each], target) for path in each[0]}
+        each = [
+            _settled(suite, Reference.of(suite, case, target.tf32), subject, answer, target.lifted)
+            for case, answer in zip(cases, given, strict=True)
+        ]
+        found[subject] = Lazy(each[0], functools.partial(_stacked, each, target))
     return found
 
 
-def _stacked(each: list[Exact], target: Target) -> Exact:
+@np.errstate(all="ignore")
+def _settled(
+    suite: Suite, reference: Reference, subject: Subject, answer: Answer | str | None, lifted: bool
+) -> Mapping[str, Exact]:
+    """A whole model's quantities are made one at a time, and the doubtful ones measured in groups.
+
+    Once one has failed its second look the verdict is known, so the rest go without theirs.
+    """
+    if not reference.large:
+        return _Scale(reference, subject, answer, lifted).settled(suite)
+
+    def scale(*paths: str) -> _Scale:
+        return _Scale(reference.about(paths), subject, answer, lifted)
+
+    def doubt(path: str) -> float:
+        return scale(path).doubtful / reference.exact[path].size
+
+    found: dict[str, Exact] = {}
+    doubts = {} if subject in reference.failed else {p: doubt(p) for p in reference.paths}
+    for group in _groups(reference, {path: share for path, share in doubts.items() if share}):
+        measured = scale(*group)
+        found |= measured.settled(suite)
+        if measured.count(CEILING):
+            reference.failed |= {subject} if lifted else set()
+            break
+
+    @np.errstate(all="ignore")
+    def of(path: str) -> Exact:
+        return found.get(path) or scale(path).settled(suite, looks_again=False)[path]
+
+    return Lazy(reference.paths, of)
+
+
+def _groups(reference: Reference, doubts: Mapping[str, float]) -> list[list[str]]:
+    """The outputs, which need no backward pass, then a few gradients, then the others."""
+    sizes = {p: reference.exact[p].size for p in doubts if p in reference.call.differentiated}
+    groups: list[list[str]] = [[path for path in doubts if path not in sizes], []]
+    for path in sorted(sizes, key=lambda path: (sizes[path] > LARGE // 8, -doubts[path])):
+        held = sum(map(sizes.__getitem__, groups[-1]))
+        if held + sizes[path] > (LARGE // 8 if len(groups) == 2 else 2 * LARGE):
+            groups.append([])
+        groups[-1].append(path)
+    return [*filter(None, groups)]
+
+
+@piecewise
+def _exceeds(got: np.ndarray, value: np.ndarray, scale: np.ndarray, limit: float) -> np.ndarray:
+    return gap(got, value) > limit * scale
+
+
+def _stacked(cases: list[Mapping[str, Exact]], target: Target, path: str) -> Exact:
+    each = [case[path] for case in cases]
     if len({one.value.shape for one in each}) > 1:
         raise CannotJudge("the shape of the reference's output depends on its inputs' values")
     reasons = {why for one in each for why, mask in one.unjudged.items() if mask.any()}
     nothing = np.zeros(each[0].value.shape, bool)
+
+    def stack(arrays: list[np.ndarray]) -> np.ndarray:
+        return np.asarray(arrays[0])[None] if len(arrays) == 1 else np.array(arrays)
+
     return Exact(
-        np.array([one.value for one in each]),
-        np.array([one.scale for one in each]) / target.unit,
-        {why: np.array([one.unjudged.get(why, nothing) for one in each]) for why in reasons},
+        stack([one.value for one in each]),
+        stack([one.scale for one in each]) / target.unit,
+        {why: stack([one.unjudged.get(why, nothing) for one in each]) for why in reasons},
         max((one.loss for one in each if one.loss), default=None),
         [note for one in each for note in one.notes],
     )
@@ -67,25 +121,34 @@ class _Scale:
     ) -> None:
         self.reference, self.subject, self.answer, self.lifted = reference, subject, answer, lifted
         self.values = dict(reference.exact)
-        self.scales = dict(reference.lifted if lifted else reference.rounding)
+        scales = reference.lifted if lifted else reference.rounding
+        self.scales = {path: scales[path] for path in self.values}
         self.unjudged = {path: {NAN: np.isnan(value)} for path, value in self.values.items()}
         given = answer.values if isinstance(answer, Answer) else {}
         self.got = {
-            path: given[path].astype(float, copy=False)
+            path: given[path]
             for path, value in self.values.items()
             if path in given and given[path].shape == value.shape
         }
-
-    def settled(self, suite: Suite) -> dict[str, Exact]:
-        narrow = not self.lifted and self.reference.dtype != "float64"
-        if narrow:
+        self.narrow = not lifted and reference.dtype != "float64"
+        if self.narrow:
             self._allow_for_the_dtype()
-        if self._count(DOUBT):
+
+    @property
+    def doubtful(self) -> int:
+        return self.count(DOUBT)
+
+    def settled(self, suite: Suite, looks_again: bool = True) -> dict[str, Exact]:
+        if looks_again and self.doubtful:
+            self.got = {path: got.astype(float, copy=False) for path, got in self.got.items()}
             self._look_again_once()
-            if suite.accepts_ties and self._count(DOUBT):
-                self._excuse_ties()
+            # Which of equal values an index names is nobody's mistake.
+            whole = [path for path in self.got if not is_float(self.reference.walk.values[path])]
+            tied = [*self.got] if suite.accepts_ties else whole
+            if tied and self.doubtful:
+                self._excuse_ties(tied)
         self._count_what_is_lost()
-        losses = self.reference.losses if narrow else {}
+        losses = self.reference.losses if self.narrow else {}
         notes = [f"has a reference that {note}" for note in self.reference.walk.notes]
         return {
             path: Exact(value, self.scales[path], self.unjudged[path], losses.get(path), notes)
@@ -95,12 +158,12 @@ class _Scale:
     def _over(self, limit: float, scales: Arrays | None = None) -> Arrays:
         """Masks of the judged elements that are off by more than `limit` times their scale."""
         return {
-            path: (gap(got, self.values[path]) > limit * (scales or self.scales)[path])
+            path: _exceeds(got, self.values[path], (scales or self.scales)[path], limit)
             & ~np.logical_or.reduce([*self.unjudged[path].values()])
             for path, got in self.got.items()
         }
 
-    def _count(self, limit: float, scales: Arrays | None = None) -> int:
+    def count(self, limit: float, scales: Arrays | None = None) -> int:
         return sum(map(np.count_nonzero, self._over(limit, scales).values()))
 
     def _widen(self, errors: Mapping[str, np.ndarray]) -> None:
@@ -112,16 +175,19 @@ class _Scale:
     def _allow_for_the_dtype(self) -> None:
         """A right result may overflow it, and a port may share the reference's own loss."""
         for path, got in self.got.items():
-            value, own = self.values[path], self.reference.plain[path].astype(float)
-            shared = gap(own, value) > DOUBT * self.scales[path]
+            value, own = self.values[path], self.reference.plain[path]
+            shared = _exceeds(own, value, self.scales[path], DOUBT)
             if shared.any():
+                own, got = own.astype(float), got.astype(float)
                 value = np.where(shared & (gap(got, own) < gap(got, value)), own, value)
                 self.unjudged[path][NAN] = np.isnan(value) | (np.isnan(own) & np.isnan(got))
-            overflows = np.isinf(got) & (np.abs(value) > LIMITS[self.reference.dtype][0])
-            self.values[path] = np.where(overflows, value * np.inf, value)
+            if (infinite := np.isinf(got)).any():
+                overflows = infinite & (np.abs(value) > LIMITS[self.reference.dtype][0])
+                value = np.where(overflows, value * np.inf, value)
+            self.values[path] = value
 
     def _look_again_once(self) -> None:
-        looks, key = self.reference.second_looks, (self.subject, self.lifted)
+        looks, key = self.reference.second_looks, (self.subject, self.lifted, *self.values)
         got, scales, unjudged = looks.get(key, ({}, {}, {}))
         if not got or any(gap(got[path], now).any() for path, now in self.got.items()):
             self._look_again()
@@ -137,16 +203,12 @@ class _Scale:
             self._allow_for_paths()
         self._allow_for_tables()
         # Away from an exact zero, only a flipped decision could explain so large an error.
-        wide = {p: np.where(self.values[p] == 0, np.inf, e) for p, e in reference.rounding.items()}
-        if (
-            not reference.walk.near_kink
-            and self._count(CEILING**3, wide)
-            and self._count(CEILING**3)
-        ):
+        wide = {p: np.where(v == 0, np.inf, reference.rounding[p]) for p, v in self.values.items()}
+        if not reference.walk.near_kink and self.count(CEILING**3, wide) and self.count(CEILING**3):
             return
         if self.lifted:
             self._widen(reference.errors_of_both(self.subject, self.answer))
-            if not reference.walk.near_kink and self._count(CEILING**3):
+            if not reference.walk.near_kink and self.count(CEILING**3):
                 return
         self._shake(LIFTED_UNIT if self.lifted else reference.unit)
 
@@ -154,7 +216,7 @@ class _Scale:
         """A table that one side worked out beforehand has the errors of the other's formula."""
         reference, answer = self.reference, self.answer
         if not self.lifted:
-            if len(reference.walk.constants) == 1 or not self._count(DOUBT):
+            if len(reference.walk.constants) == 1 or not self.doubtful:
                 return
             try:
                 answer = reference.run(self.subject)
@@ -173,11 +235,11 @@ class _Scale:
         """If the scale dwarfs every value, as in a chaotic map, then zeros would pass as well."""
         noise = 1000 * LIFTED_UNIT / self.reference.unit
         for path, value in self.values.items():
-            size, scale = np.abs(value), self.scales[path]
-            if (size > DOUBT * scale).any():
+            if _exceeds(np.zeros(()), value, self.scales[path], DOUBT)[~np.isnan(value)].any():
                 continue
+            size = np.abs(value)
             # What is 0 but for float64's own rounding is judged: it has to be as small.
-            if (size > noise * self.reference.rounding[path]).any() and not self._count(DOUBT):
+            if (size > noise * self.reference.rounding[path]).any() and not self.doubtful:
                 self.unjudged[path][LOST] = np.ones(value.shape, bool)
 
     def _allow_for_own_rounding(self) -> None:
@@ -188,6 +250,8 @@ class _Scale:
             value = reference.exact[path]
             strays = np.nan_to_num(gap(reference.plain[path].astype(float), value), posinf=0)
             strays = strays * (strays > 2 * self.scales[path])
+            if reference.walk.opaque:  # whose sums and other steps went uncounted
+                strays = np.fmax(strays, CEILING * self.scales[path])
             most[path] = np.where(doubtful, np.where(value == 0, np.inf, strays), 0)
         self._widen_by_own(most)
 
@@ -221,9 +285,9 @@ class _Scale:
                 for path in doubtful.keys() & moved.keys():
                     jumps = doubtful[path] & (moved[path] > 4 * CEILING * smooth[path])
                     self.unjudged[path][KINK] |= jumps & np.isfinite(self.got[path])
-        left, idle = self._count(DOUBT), 0
+        left, idle = self.doubtful, 0
         for n in range(MOST_SHAKES):
-            hopeless = left > 1000 or (not reference.walk.near_kink and self._count(CEILING**2))
+            hopeless = left > 1000 or (not reference.walk.near_kink and self.count(CEILING**2))
             if not left or idle >= (4 if hopeless else 12):
                 break
             moved = reference.shaken(reference.side, reference.exact, unit, n)
@@ -231,19 +295,20 @@ class _Scale:
             self._widen(
                 {p: np.where(m > 2 * smooth[p], m * SHAKE / 4, 0) for p, m in moved.items()}
             )
-            before, left = left, self._count(DOUBT)
+            before, left = left, self.doubtful
             idle = 0 if left < 0.99 * before else idle + 1
         for path, failing in self._over(DOUBT).items():
             self.unjudged[path][KINK] |= (self.scales[path] > 4 * CEILING * smooth[path]) & ~failing
 
-    def _excuse_ties(self) -> None:
+    def _excuse_ties(self, paths: Sequence[str]) -> None:
         """A tie is where the reference jumps at the least nudge, and the difference vanishes."""
         for path, value in self.values.items():
             self.unjudged[path][TIES.name] = np.zeros(value.shape, bool)
         # A zero must stay under any epsilon beside it, or else show in a sum with 1.
         for zero in (2.0**-28, 1):
-            for path, tied in self._tied(zero).items() if self._count(DOUBT) else ():
-                self.unjudged[path][TIES.name] = self.unjudged[path][TIES.name] | tied
+            tied = self._tied(zero) if self.doubtful else {}
+            for path in tied.keys() & paths:
+                self.unjudged[path][TIES.name] = self.unjudged[path][TIES.name] | tied[path]
 
     def _tied(self, zero: float) -> Arrays:
         reference, found = self.reference, {}

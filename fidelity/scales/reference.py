@@ -3,18 +3,21 @@
 Errors here are absolute estimates, and an element passes within `CEILING` times its own.
 """
 
+import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fidelity.backends.call import UNIT, Answer, Arrays, Call, Watch, is_float, summary
-from fidelity.backends.rounding import CEILING, LIMITS
+from fidelity.backends.pieces import Lazy, piecewise
+from fidelity.backends.rounding import CEILING, LIMITS, ROUNDING
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case
 from fidelity.errors import CannotJudge
+from fidelity.scales.calibration import MARGIN, calibrate, made_errors
 from fidelity.scales.constants import Unshared, unshared
 from fidelity.suite import ORACLE, Suite
 
@@ -24,12 +27,15 @@ SHAKE = 8
 """How many times as large as a rounding the made errors are."""
 LONG = 60
 """From this many operations on, an estimate is checked against made errors."""
+LARGE = 2**23
+"""From this many numbers in its inputs on, a case counts as a whole model."""
 
 
+@piecewise
 def gap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The distance, in which an infinity matches itself and NaN matches nothing."""
     with np.errstate(all="ignore"):
-        distance = np.abs(a - b)
+        distance = np.abs(np.subtract(a, b, dtype=float))
         if np.isfinite(distance.sum()):
             return distance
     return np.where(a == b, 0, np.where(np.isnan(distance), np.inf, distance))
@@ -44,6 +50,32 @@ def nudged(call: Call, size: float, seed: int, zero: float = 0) -> Call:
         return (array + step * rng.uniform(-1, 1, array.shape)).astype(array.dtype)
 
     return call.changed(nudge)
+
+
+@piecewise
+def _at_least(
+    value: np.ndarray, estimate: np.ndarray, times: float, last: float, underflow: float
+) -> np.ndarray:
+    size = np.abs(value.astype(float, copy=False))
+    if not np.isfinite(size.sum()):
+        size = np.nan_to_num(size, posinf=0)
+    return np.maximum(np.multiply(times, estimate, dtype=float), last * size) + underflow
+
+
+def require_repeatable(side: Subject, call: Call, first: Arrays, mode: str = "") -> None:
+    """A second run must give the `first` outputs, but for the order of a GPU's sums."""
+    again = side.run(call, mode).values
+    for path in first.keys() & again.keys():
+        a, b = (
+            np.nan_to_num(each[path].astype(complex).real, posinf=0, neginf=0)
+            for each in (first, again)
+        )
+        slack = 256 * UNIT.get(first[path].dtype.name, 0) * (call.place.device != "cpu")
+        if a.shape != b.shape or (np.abs(a - b) > slack * np.abs(a).max(initial=0)).any():
+            raise CannotJudge(
+                f"{side.name} gives another {path} each time it runs, as if it drew random "
+                "numbers; switch dropout off with .eval(), or pass the noise in as an input"
+            )
 
 
 class Reference:
@@ -61,22 +93,39 @@ class Reference:
             cls._kept[case] = cls(suite, case)
         return cls._kept[case]
 
+    @classmethod
+    def make_room(cls, case: Case) -> None:
+        """A whole model's gradients are too large to hold twice."""
+        if (kept := cls._kept.get(case)) and kept.large:
+            kept.lifted_answer.clear()
+
     def __init__(self, suite: Suite, case: Case, capped: bool = True, tf32: bool = False) -> None:
         """Estimates need not be `capped` if only those that pass no recurrence are used."""
         self.tf32 = (tf32 or suite.place.tf32) and case.layout.target.dtype == "float32"
         self.side, self.mode = suite.reference, case.layout.mode
         self.dtype = case.layout.target.dtype
-        self.oracle, self.unit = suite.oracles[self.mode], UNIT[self.dtype]
+        self.oracle, self.unit = suite.oracles[self.mode], ROUNDING[self.dtype]
         self._unshared: dict[Subject, tuple[Unshared, Unshared]] = {}
-        self.second_looks: dict[tuple[Subject, bool], Any] = {}
-        """Kept, since explaining a failure judges its case again."""
+        self.second_looks: dict[tuple[Any, ...], Any] = {}
+        """Kept, since explaining a failure judges its case again. So is `lifted_answer`."""
+        self.lifted_answer: dict[Subject, Answer] = {}
+        self.failed: set[Subject] = set()
+        """Those that have proved to be another function."""
+        self._plain: Arrays = {}
+        self._rounding: Arrays = {}
+        self._made: dict[str, tuple[float, float]] = {}
+        self.paths = [*self.oracle.quantities]
         self.given = suite.call_on(case)
         self.call = self.given.lifted(self.dtype)
-        plain, where = None, self.side.name
+        self.large = sum(array.size for array in self.given.arrays.values()) >= LARGE
+        self.is_own_oracle = self.oracle.name != ORACLE and self.dtype != "float64"
+        where = self.side.name
         try:
             # As the user runs it comes first, so that a table that it caches has its usual dtype.
-            if self.oracle.name != ORACLE and self.dtype != "float64":
-                plain = self.side.run(self.given, self.mode).values
+            if self.is_own_oracle and self.large:
+                self.side.run(self.given.only(()), self.mode)
+            elif self.is_own_oracle:
+                self.plain  # noqa: B018
             where += " in float64"
             self.walk = self.run(self.side, unit=self.unit)
             if self._restore_ties():
@@ -96,8 +145,54 @@ class Reference:
         ):
             raise CannotJudge("whole numbers past 2**53 cannot be judged; return their two halves")
         self.exact = {path: value.astype(float, copy=False) for path, value in values.items()}
-        self.plain = {path: plain[path] for path in values} if plain else self.exact
+        if self.large and self.dtype != "float64":  # at half the memory
+            errors = dict(self.walk.errors)
+            self.walk = self.walk._replace(errors=errors)
+            for path in errors:
+                errors[path] = errors[path].astype(np.float32)
+
+    @property
+    def plain(self) -> Arrays:
         """Its values as the user runs it, if it is also the oracle, and else the exact ones."""
+        if not self.is_own_oracle:
+            return self.exact
+        if not self._plain:
+            self._plain |= self.side.run(self.given, self.mode).values
+        return self._plain
+
+    @property
+    def rounding(self) -> Mapping[str, np.ndarray]:
+        """The errors that the user's dtype explains."""
+        estimated = self.errors(self.walk.errors, self.unit, paths=self.oracle.quantities)
+        if not self.large:
+            self._rounding = self._rounding or dict(estimated)
+            return self._rounding
+        if not self.is_own_oracle or self.tf32 or sum(self.walk.operations.values()) < LONG:
+            return estimated
+        if not self._made:
+            self._made |= made_errors(self.walk, self.plain, self.oracle.quantities)
+
+        def calibrated(path: str) -> np.ndarray:
+            last = MARGIN * self.unit * is_float(self.walk.values[path])
+            given = self.walk.values[path], estimated[path], *self._made[path]
+            return calibrate(*given, last, LIMITS[self.dtype][2])
+
+        return Lazy(estimated, calibrated)
+
+    def about(self, paths: Iterable[str]) -> "Reference":
+        """The same measurements for fewer quantities, so that further runs work out only those."""
+        part = copy.copy(self)
+        part.paths = [*paths]
+        part.exact = {path: self.exact[path] for path in part.paths}
+        part.call = self.call.only(part.paths)
+        return part
+
+    def answer_of(self, subject: Subject) -> Answer:
+        """Its lifted run."""
+        if subject not in self.lifted_answer:
+            self.lifted_answer.clear()
+            self.lifted_answer[subject] = self.run(subject)
+        return self.lifted_answer[subject]
 
     @property
     def constants(self) -> list[float]:
@@ -113,7 +208,12 @@ class Reference:
             rounded = meant.astype(self.dtype).astype(float)
         kept = (rounded != meant) & (rounded != 0) & np.isfinite(rounded)
         meant, rounded = meant[kept], rounded[kept]
-        if not kept.any() or not any(np.isin(a, rounded).any() for a in self.call.arrays.values()):
+        # Among millions of weights, some hit any constant by chance.
+        hits = piecewise(lambda array: np.isin(array, rounded))
+        if not kept.any() or not any(
+            np.count_nonzero(hits(a)) > (a.size // 2**16 + 3) * self.large
+            for a in self.call.arrays.values()
+        ):
             return False
 
         def restored(array: np.ndarray) -> np.ndarray:
@@ -136,10 +236,10 @@ class Reference:
         size = min(SHAKE, 2.0**-7 / unit)  # larger errors would no longer act linearly
         shake, seed = (size * -n, None) if n < 0 else (size * (-1) ** n, n // 2)
         try:
-            moved = self.run(side, unit=unit, shake=shake, seed=seed, **options).values
+            options = {"unit": unit, "shake": shake, "seed": seed, "typical": self.large, **options}
+            moved = self.run(side, **options).values
             return {
-                p: gap(moved[p].astype(float), values[p].astype(float)) / size
-                for p in self.oracle.quantities
+                p: gap(moved.pop(p), values[p].astype(float, copy=False)) / size for p in self.paths
             }
         except CannotJudge:
             raise
@@ -148,9 +248,9 @@ class Reference:
 
     def _capped(self, side: Subject, answer: Answer, unit: float, **options: Any) -> Answer:
         """Errors that never cancel grow without end in a long recurrence, and real ones do not."""
-        if sum(answer.operations.values()) < LONG or options.get("backward"):
+        if sum(answer.operations.values()) < LONG or options.get("backward") or self.large:
             return answer
-        errors = {p: e for p, e in answer.errors.items() if p in self.oracle.quantities}
+        errors = {p: e for p, e in answer.errors.items() if p in self.paths}
         least = {p: CEILING**2 * unit * np.abs(answer.values[p].astype(float)) for p in errors}
         if all((errors[path] > 4 * least[path]).mean() < 0.1 for path in errors):
             return answer
@@ -160,24 +260,30 @@ class Reference:
             errors[path] = np.minimum(error, np.fmax(least[path], 2 * CEILING * moved))
         return answer._replace(errors=errors)
 
-    def errors(self, estimates: Mapping[str, np.ndarray], last: float, times: float = 1) -> Arrays:
+    def errors(
+        self,
+        estimates: Mapping[str, np.ndarray],
+        last: float,
+        times: float = 1,
+        paths: Iterable[str] = (),
+    ) -> Mapping[str, np.ndarray]:
         """A walk's `estimates`, with a `last` relative rounding and what underflow can lose."""
-        found = {}
-        for path, value in self.exact.items():
-            size = np.nan_to_num(np.abs(value), posinf=0) * is_float(self.walk.values[path])
-            found[path] = np.maximum(times * estimates.get(path, np.zeros(())), last * size)
-            found[path] += LIMITS[self.dtype][2]
-        return found
+        values, underflow = self.walk.values, LIMITS[self.dtype][2]
 
-    @functools.cached_property
-    def rounding(self) -> Arrays:
-        """The errors that the user's dtype explains."""
-        return self.errors(self.walk.errors, self.unit)
+        def of(path: str) -> np.ndarray:
+            own = last * is_float(values[path])
+            return _at_least(values[path], estimates.get(path, np.zeros(())), times, own, underflow)
+
+        return Lazy(paths or self.paths, of)
 
     @property
-    def lifted(self) -> Arrays:
+    def lifted(self) -> Mapping[str, np.ndarray]:
         """Those of float64. Less than half a rounding of the user's dtype is no difference."""
-        return self.errors(self.walk.errors, self.unit / (2 * CEILING), LIFTED_UNIT / self.unit)
+        return self.errors(self.walk.errors, self.least, LIFTED_UNIT / self.unit)
+
+    @property
+    def least(self) -> float:
+        return UNIT[self.dtype] / (2 * CEILING)
 
     def beside_outputs(self, path: str) -> np.ndarray:
         """The error in a gradient that is lost in a rounding of its outputs or cotangents, over a
@@ -219,16 +325,16 @@ class Reference:
         options: dict[str, Any] = {"unit": LIFTED_UNIT, "rounded": ours.sizes}
         estimates = self._capped(self.side, self.run(self.side, **options), **options).errors
         own = self.errors_of(subject, unit=LIFTED_UNIT, rounded=theirs.sizes)
-        errors = self.errors(estimates, self.unit / (2 * CEILING))
+        errors = self.errors(estimates, self.least)
         return {path: np.hypot(error, own.get(path, 0)) for path, error in errors.items()}
 
     @functools.cached_property
     def losses(self) -> dict[str, tuple[float, str]]:
         """Where it is a thousand times less accurate than the rounding of its inputs explains."""
-        errors, lost = (
-            {path: gap(self.plain[path].astype(float), v) for path, v in self.exact.items()},
-            {},
-        )
+        if self.large:
+            return {}
+        errors = {path: gap(self.plain[path].astype(float), v) for path, v in self.exact.items()}
+        lost = {}
         for path, value in self.exact.items():
             noise = 1000 * (self.rounding[path] * LIFTED_UNIT / self.unit + LIMITS[self.dtype][2])
             clear = (np.abs(value) > noise) & (np.abs(value) < LIMITS[self.dtype][0])

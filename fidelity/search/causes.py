@@ -5,11 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fidelity.backends.call import Answer, Arrays, Place, map_leaves
+from fidelity.backends.call import UNIT, Answer, Arrays, Fault, Place
 from fidelity.backends.rounding import CEILING
 from fidelity.backends.subject import Subject
-from fidelity.scales.reference import LIFTED_UNIT, Reference, gap
+from fidelity.backends.trees import map_leaves
+from fidelity.cases.case import Case
+from fidelity.errors import CannotJudge
+from fidelity.ledger.run import Location
+from fidelity.scales.reference import LIFTED_UNIT, Reference, gap, require_repeatable
 from fidelity.search.judge import Finding, judge_on
+from fidelity.search.locate import locate
 from fidelity.suite import ORACLE, Key, Suite
 from fidelity.text import figure, told_apart
 
@@ -32,7 +37,7 @@ def of(suite: Suite, key: Key, worst: Finding, tied: bool) -> tuple[str | None, 
         ]
     try:
         with np.errstate(all="ignore"):
-            answer = reference.run(subject)
+            answer = reference.answer_of(subject)
             same = not key.target.lifted and _same_function(reference, subject, answer, path)
     except Exception:
         return known, [f"{key.subject} and {other} differ in {key.target.dtype}, {amount}"]
@@ -57,6 +62,34 @@ def of(suite: Suite, key: Key, worst: Finding, tied: bool) -> tuple[str | None, 
         return known, lines
     blamed, line = _by_differences(reference, subject, answer.values, path, worst.element)
     return known or blamed, lines + line
+
+
+def require_repeatable_sides(suite: Suite, key: Key, case: Case) -> None:
+    """A side that draws random numbers is not wrong: it cannot be judged."""
+    call = suite.call_on(case).only(())
+    for side in (suite.reference, *(each for each in suite.subjects if each.name == key.subject)):
+        try:
+            first = side.run(call, key.mode).values
+        except CannotJudge:
+            raise
+        except Exception:
+            continue
+        require_repeatable(side, call, first, key.mode)
+
+
+def location(suite: Suite, key: Key, worst: Finding, broken: list[Key]) -> Location | None:
+    """Only where the two differ in float64, since float32's noise hides where they part."""
+    oracle = suite.oracles[key.mode]
+    wide = key.target.unit == UNIT["float64"]
+    if oracle.scale != "measured" or oracle.explain or worst.fault or not wide:
+        return None
+    (subject,) = (each for each in suite.subjects if each.name == key.subject)
+    paths = [suite.path(other) for other in broken if other[:4] == key[:4]]
+    try:
+        with np.errstate(all="ignore"):
+            return locate(Reference.of(suite, worst.case), subject, paths)
+    except Fault:  # it cannot be walked through
+        return None
 
 
 def tf32(suite: Suite, key: Key, worst: Finding) -> str | None:
@@ -133,14 +166,14 @@ def _slope(
 ) -> tuple[float, float]:
     """From the left and from the right, at the step where the two come closest."""
     call, array = reference.call, reference.call.arrays[path]
-    start = reference.run(side).values
+    start = reference.run(side, call.only(())).values
 
     def towards(step: float) -> float:
         """NaN if float64's own rounding could hide the difference that is in question."""
         moved = array.copy()
         moved[at] += step
         arguments = map_leaves({path: moved}.get, call.arguments)
-        values = reference.run(side, call._replace(arguments=arguments)).values
+        values = reference.run(side, call.only(())._replace(arguments=arguments)).values
         changes = (
             np.where(values[p] == start[p], 0, values[p] - start[p]) * c
             for p, c in call.cotangents.items()

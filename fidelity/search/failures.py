@@ -14,23 +14,27 @@ from fidelity.suite import TIES, Key, Suite
 
 LARGE_WITNESS = 10_000
 """A ledger keeps its witnesses for good, so cases of more numbers than this are cut down."""
+MANY = 8
 
 
 def groups(suite: Suite, tally: Tally) -> list[dict[Key, RowTally]]:
     """The broken rows of each subject and mode, since one defect usually breaks many.
 
     The worst leads. A row between two subjects leads only if neither failed against the oracle,
-    and being another function comes before being less accurate.
+    and being another function comes before being less accurate. A model's output comes before
+    its gradients.
     """
 
     def rank(key: Key) -> tuple[object, ...]:
         worst = tally.rows[key].worst
         peers = key.reference != suite.oracles[key.mode].name
+        many = len(suite.oracles[key.mode].quantities) > MANY
         return (
             peers,
             not key.target.lifted,
             key.target.dtype,
             key.mode,
+            many and key.quantity.endswith(" gradient"),
             -worst.score if worst else 0,
         )
 
@@ -64,6 +68,8 @@ def failure(suite: Suite, group: dict[Key, RowTally], shrinks: bool) -> tuple[Fa
     assert row.failure
     worst, found, oracle = row.worst, row.failure, suite.oracles[key.mode]
     tied = False
+    if oracle.scale == "measured" and not worst.fault:
+        causes.require_repeatable_sides(suite, key, worst.case)
     if oracle.scale == "measured" and not worst.fault and not suite.accepts_ties:
         lenient = replace(suite, departures=(*suite.departures, TIES))
         # A tie must not stand in for a real difference, as a row's worst or as its smallest case.
@@ -98,6 +104,7 @@ def failure(suite: Suite, group: dict[Key, RowTally], shrinks: bool) -> tuple[Fa
         reference=key.reference,
         fault=worst.fault,
         cause=cause,
+        location=None if tied else causes.location(suite, key, worst, [*group]),
         also=[other.label(suite.name) for other, _ in others],
         hint="; ".join(filter(None, hints)) or None,
     ), found.case

@@ -1,13 +1,14 @@
 """Run a batch of cases through every subject and the oracle, and score each element."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fidelity.backends.call import Answer, summary
+from fidelity.backends.pieces import piecewise
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
 from fidelity.errors import CannotJudge
@@ -31,6 +32,14 @@ class Finding(NamedTuple):
     fault: str | None
 
 
+@piecewise
+@np.errstate(all="ignore")
+def _scores(error: np.ndarray, scale: np.ndarray, unit: float) -> np.ndarray:
+    scores = np.abs(error) / scale / unit
+    scores[np.isnan(scores)] = np.inf
+    return scores
+
+
 class Side:
     """One subject's values of one quantity beside the oracle's, as `[cases, elements]`."""
 
@@ -41,7 +50,8 @@ class Side:
         self.faults = {n: answer for n, answer in enumerate(answers) if isinstance(answer, str)}
         self.departures: Counter[str] = Counter()
         self.notes = {note for a in answers if isinstance(a, Answer) for note in a.notes}
-        got = np.full(value.shape, np.nan)
+        self.notes.update(exact.notes)
+        usable = {}
         for n, answer in enumerate(answers):
             if isinstance(answer, Answer):
                 if path not in answer.values:
@@ -49,7 +59,13 @@ class Side:
                 elif (array := answer.values[path]).shape != self.shape:
                     self.faults[n] = f"returned shape {array.shape}, not {self.shape}"
                 else:
-                    got[n] = array
+                    usable[n] = array
+        if len(answers) == len(usable) == 1:  # which may be a model's weights
+            got = np.asarray(usable[0], float)[None]
+        else:
+            got = np.full(value.shape, np.nan)
+            for n, array in usable.items():
+                got[n] = array
         with np.errstate(invalid="ignore"):
             error = got - value
         if isinstance(exact.value, wide.Wide):
@@ -68,9 +84,7 @@ class Side:
         }
 
     def scores(self, error: np.ndarray, scale: np.ndarray, unit: float) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            scores = np.abs(error) / scale / unit
-        scores[np.isnan(scores)] = np.inf
+        scores = _scores(error, scale, unit)
         for mask in self.unjudged.values():
             scores[mask] = 0
         return scores
@@ -102,35 +116,44 @@ class Scores:
     def finding(self, n: int) -> Finding:
         """The details of case `n`."""
         side, peer, at = self.side, self.peer, int(self.elements[n].argmax())
-        difference = np.abs(side.error[n] if peer is None else side.got[n] - peer.got[n])
-        for mask in side.unjudged.values():
-            difference[mask[n]] = 0
+        difference = side.error[n] if peer is None else side.got[n] - peer.got[n]
+        judged = ~np.logical_or.reduce([mask[n] for mask in side.unjudged.values()])
+        ends = [extreme(difference, initial=0, where=judged) for extreme in (np.min, np.max)]
         present = {name: other for name, other in self.sides.items() if other.ran[n]}
         return Finding(
             case=self.cases[n],
             score=float(self.worst[n]),
-            absolute=float(np.nan_to_num(difference.max(), nan=np.inf, posinf=np.inf)),
+            absolute=float(np.nan_to_num(np.abs(ends).max(), nan=np.inf, posinf=np.inf)),
             element=tuple(int(i) for i in np.unravel_index(at, side.shape)),
             values={name: float(other.got[n, at]) for name, other in present.items()}
             | {"exact" if self.oracle == ORACLE else self.oracle: float(side.exact[n, at])},
             scores={
-                name: float(other.scores(other.error, other.scale, self.key.target.unit)[n].max())
+                name: float(self.worst[n])
+                if other is side and peer is None
+                else float(other.scores(other.error, other.scale, self.key.target.unit)[n].max())
                 for name, other in present.items()
             },
             fault=side.faults.get(n) or (peer.faults.get(n) if peer else None),
         )
 
 
-def judge(suite: Suite, cases: Sequence[Case]) -> Iterator[Scores]:
-    """Score `cases`, which share a layout, on every row that the suite has for it."""
+def judge(
+    suite: Suite, cases: Sequence[Case], enough: Callable[[], bool] = bool
+) -> Iterator[Scores]:
+    """Score `cases`, which share a layout, on every row that the suite has for it.
+
+    `enough` is asked before each target.
+    """
     mode, plain, _ = cases[0].layout
-    for target in dict.fromkeys([plain, plain._replace(lifted=True)]):
-        if suite.running(mode, target):
+    for target in suite.inputs.judged_on(plain):
+        if suite.running(mode, target) and not enough():
             yield from judge_on(suite, cases, target.at(suite.place))
 
 
-def judge_on(suite: Suite, cases: Sequence[Case], target: Target) -> Iterator[Scores]:
-    """The same for one target: the cases' own, or that one lifted."""
+def judge_on(
+    suite: Suite, cases: Sequence[Case], target: Target, only: str | None = None
+) -> Iterator[Scores]:
+    """The same for one target: the cases' own, or that one lifted. `only` is a quantity."""
     mode = cases[0].layout.mode
     oracle, answers, landed, notes = suite.oracles[mode], {}, {}, {}
     for subject in suite.running(mode, target):
@@ -152,10 +175,12 @@ def judge_on(suite: Suite, cases: Sequence[Case], target: Target) -> Iterator[Sc
             theirs = rule.exact(suite, [cases[n] for n in among], target, some)[subject]
             exact[subject] = {p: _patched(e, theirs[p], among) for p, e in exact[subject].items()}
     for path, quantity in oracle.quantities.items():
+        if only not in (None, quantity):
+            continue
         sides = {}
         for subject, given in answers.items():
             sides[subject.name] = side = Side(path, given, exact[subject][path])
-            side.notes |= notes.get(subject, set()) | {*exact[subject][path].notes}
+            side.notes |= notes.get(subject, set())
             side.departures.update(d.name for d in landed[subject] if d)
             for departure in () if target.lifted else suite.departures:
                 _allow(suite, departure, subject, quantity, cases, side)
@@ -166,15 +191,16 @@ def judge_on(suite: Suite, cases: Sequence[Case], target: Target) -> Iterator[Sc
 
 def finding(suite: Suite, key: Key, case: Case) -> Finding | None:
     """How one row does on one case, if it can run it."""
-    rows = (row for row in judge_on(suite, [case], key.target) if row.key == key and row.ran[0])
-    return next((row.finding(0) for row in rows), None)
+    rows = judge_on(suite, [case], key.target, key.quantity)
+    return next((row.finding(0) for row in rows if row.key == key and row.ran[0]), None)
 
 
 def _answer(suite: Suite, subject: Subject, case: Case, target: Target) -> Answer | str:
     subject.load()
     try:
         if target.lifted:
-            return Reference.of(suite, case).run(subject)
+            return Reference.of(suite, case).answer_of(subject)
+        Reference.make_room(case)
         return subject.run(suite.call_on(case), case.layout.mode)
     except (CannotJudge, MemoryError):
         raise

@@ -35,7 +35,7 @@ class Task:
 
 def plan(suite: Suite, stored: Sequence[Case], cases: int, seed: int) -> list[Task]:
     """Tasks for the corpus, the `stored` cases and exactly `cases` fresh ones, longest first."""
-    cost = suite.inputs.cost
+    cost, cases = suite.inputs.cost, cases * bool(suite.inputs.arrays)
     landmarks = [mark for mark in suite.inputs.landmarks() if suite.running(*mark[:2])]
     tasks = {layout: Task(layout, corpus=True) for layout in landmarks}
     searched = list(dict.fromkeys([*landmarks, *_drawn_layouts(suite, landmarks, cases, seed)]))
@@ -87,7 +87,7 @@ def run_task(suite: Suite, task: Task) -> Tally:
         tally.corpus = [fingerprint(everyday + hard)]
     for cases, typical in groups:
         for start in range(0, len(cases), batch):
-            _add(suite, tally, cases[start : start + batch], typical)
+            _add(suite, tally, cases[start : start + batch], typical, task.stops)
             if task.stops and tally.failures:
                 return tally
 
@@ -110,13 +110,15 @@ def run_cases(suite: Suite, cases: Sequence[Case]) -> Tally:
     return run_task(suite, Task(cases[0].layout, stored=list(cases)))
 
 
-def _add(suite: Suite, tally: Tally, cases: list[Case], everyday: bool | None) -> float:
+def _add(
+    suite: Suite, tally: Tally, cases: list[Case], everyday: bool | None, stops: bool = False
+) -> float:
     """Tally a batch and return its highest score. `everyday` is None outside the corpus."""
     highest = 0.0
     tally.cases += len(cases)
     measures = [suite.inputs.traits(case) for case in cases]
     traits = {name: octaves([each[name] for each in measures]) for name in measures[0]}
-    for scores in judge(suite, cases):
+    for scores in judge(suite, cases, lambda: stops and bool(tally.failures)):
         row = tally.row(scores.key)
         row.add(scores, suite.limit(scores.key), traits)
         if everyday is not None:
@@ -125,6 +127,7 @@ def _add(suite: Suite, tally: Tally, cases: list[Case], everyday: bool | None) -
             topic = f"{scores.key.subject} {note.partition(':')[0]}"
             tally.notes.setdefault(topic, f"{scores.key.subject} {note}")
         highest = max(highest, float(scores.worst.max()))
+        del scores  # before the next is made, since a model's embedding is large
     return highest
 
 

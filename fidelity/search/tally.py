@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fidelity.backends.pieces import piecewise
 from fidelity.search.judge import Finding, Scores
 from fidelity.suite import Key
 
@@ -50,7 +51,9 @@ class RowTally:
             self._raise(trait, zip(bins, scores.worst.tolist(), strict=True))
         if scores.peer is None:
             with np.errstate(all="ignore"):
-                shares = np.abs(side.exact) / side.scale
+                shares = piecewise(lambda value, scale: np.abs(value) / scale)(
+                    side.exact, side.scale
+                )
             counted = np.zeros((), bool)
             for reason, mask in side.unjudged.items():
                 self.unjudged += Counter({reason: int((mask & ~counted).sum())})
@@ -73,9 +76,11 @@ class RowTally:
     def add_frozen(self, scores: Scores, everyday: bool) -> None:
         """Also take the bits, and from everyday cases the typical error."""
         for side in filter(None, (scores.side, scores.peer)):
-            self.digests.append(hashlib.sha256(side.got[scores.ran].tobytes()).hexdigest())
+            got = side.got if scores.ran.all() else side.got[scores.ran]
+            self.digests.append(hashlib.sha256(np.ascontiguousarray(got).data).hexdigest())
         if everyday and not scores.key.target.lifted:
-            squares = np.square(np.minimum(scores.elements[scores.ran], 1e100)).mean(axis=1)
+            squares = piecewise(lambda each: np.square(np.minimum(each, 1e100)))(scores.elements)
+            squares = squares.mean(axis=1)[scores.ran]
             self.log_errors += np.log(np.maximum(np.sqrt(squares), EXACT_ENOUGH)).tolist()
 
     def merge(self, other: "RowTally") -> None:

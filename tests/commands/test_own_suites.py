@@ -88,7 +88,7 @@ def test_the_plugin_costs_other_runs_no_framework(cli):
         "import sys\n\ndef test():\n    assert 'fidelity.pytest_plugin' in sys.modules\n"
         "    assert not {'jax', 'torch', 'numpy'} & set(sys.modules)\n"
     )
-    assert "1 passed" in run_pytest("-p", "no:hypothesispytest")
+    assert "1 passed" in run_pytest("-p", "no:hypothesispytest", "-p", "no:jaxtyping")
 
 
 def square(subject=lambda x: x * x, **changes):

@@ -1,0 +1,1 @@
+"""A whole suite from two functions or models, and their inputs."""
