@@ -41,6 +41,7 @@ class TracedWalk(Walk):
         parents = [
             self.node(array) for array in _floats(sources) if array.ndim or id(array) in self.known
         ]
+        self.trace.note_operands(_floats(sources))
         for array in _floats(results):
             size = self.trace.nodes[parents[0]].size if parents else None
             if name in _LAYOUTS.split() and size == unrepeated(array).size:

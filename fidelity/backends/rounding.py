@@ -32,6 +32,8 @@ ROUNDING = UNIT | {half: UNIT[half] / 4 for half in ("float16", "bfloat16")}
 EPSILON = 2 * UNIT["float64"]
 CEILING = 16
 """How many times its estimate an error may be. A sum of n terms counts n / CEILING roundings."""
+SETTINGS = Defect("settings", "", 0)
+"""Arithmetic on constants alone, such as Adam's `1 - 0.999**t`, stays in the user's dtype."""
 PRODUCTS = (
     "dot_general",
     "conv_general_dilated",
@@ -136,7 +138,17 @@ class Rule:
             self.operations[op.name] += 1
             if self.defect and self.defect.where == f"{op.name} {self.operations[op.name]}":
                 results = [_damaged(result, self.defect) for result in results]
+            elif self.defect == SETTINGS and all(map(self._is_setting, op.operands)):
+                results = self._narrowed(op.run(self._narrowed(op.operands)))
+                self.scalars.update(each.item() for each in results if each.size == 1)
         return results, list(errors)
+
+    def _is_setting(self, value: np.ndarray) -> bool:
+        """A constant, a count, or a number that was worked out from those."""
+        return not value.ndim and (value.item() in self.scalars or not value.item().real % 1)
+
+    def _narrowed(self, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [value.astype(self.watch.dtype).astype(float) for value in values]
 
     def _size(self, value: np.ndarray) -> np.ndarray:
         """What a rounding is relative to. Infinity, and a mask's fill value, are never rounded."""

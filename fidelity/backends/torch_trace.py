@@ -93,6 +93,7 @@ class Tracer(TorchDispatchMode):
         if torch_kinds.is_view(func):
             return func(*args, **kwargs or {})
         parents = [self.node(each) for each in _floats((args, kwargs))]
+        self.trace.note_operands(map(torch_run.to_array, _floats((args, kwargs))))
         result = func(*args, **kwargs or {})
         for each in _floats(result):
             if name in _COPIES and parents and self.trace.nodes[parents[0]].size == each.numel():

@@ -46,6 +46,11 @@ class Trace:
         self.nodes.append(Node(operation, [*parents], array.size, _sketch(array), scope, line))
         return len(self.nodes) - 1
 
+    def note_operands(self, operands: Iterable[np.ndarray]) -> None:
+        """Those of the next node, in the layout in which it takes them."""
+        for n, array in enumerate(operands if len(self.nodes) in self.keep else ()):
+            self.kept[f"{len(self.nodes)} operand {n}"] = array.astype(float)
+
     def result(self, path: str, node: int) -> None:
         self.nodes.append(self.nodes[node]._replace(operation=RESULT, parents=[node], scope=path))
 

@@ -42,7 +42,7 @@ def leaves(tree: Any, path: str = "") -> dict[str, Any]:
 
 def is_array(leaf: Any) -> bool:
     """Of any framework."""
-    return hasattr(leaf, "dtype") and isinstance(getattr(leaf, "shape", None), tuple)
+    return hasattr(leaf, "dtype") and hasattr(type(leaf), "shape") and not isinstance(leaf, type)
 
 
 def _holds_arrays(tree: Any) -> bool:

@@ -264,6 +264,7 @@ class Inputs:
             k: a.ravel() for k, a in case.arrays.items() if a.size <= 3 and "cotangent" not in k
         }
         words = sizes + [f"{path} {' '.join(map(str, array))}" for path, array in short.items()]
+        words = words if len(words) <= len(sizes) + 4 else sizes
         return ", ".join(words) or "the given inputs"
 
     def traits(self, case: Case) -> Mapping[str, float]:

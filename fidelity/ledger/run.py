@@ -18,7 +18,7 @@ class Result(Row):
 class Location(Model):
     """Where a subject first differs from the reference, in float64."""
 
-    module: str | None
+    module: str | None = None
     """The reference's module, or line, if that is certain."""
     between: list[str] = []
     """Two modules: those around the place in `module`, or else the first and last to look at."""
@@ -26,13 +26,13 @@ class Location(Model):
     """Whether only the backward pass differs."""
     line: str
     """That of the subject's own value for it."""
-    since: str
+    since: str = ""
     """That of its first step after the last shared value."""
     uses: list[str] = []
     """Inputs that the subject takes in there, and the reference does not."""
     cut: bool = False
     """Whether the subject stops the gradient there."""
-    there: float | None
+    there: float | None = None
     """The relative difference in the 2-norm, which is infinite if the sizes differ."""
     at_end: float
     """The same in the output, or in the gradient that differs most."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from fidelity.backends.call import Answer, Arrays, is_float
 from fidelity.backends.pieces import Lazy, piecewise
-from fidelity.backends.rounding import CEILING, LIMITS
+from fidelity.backends.rounding import CEILING, LIMITS, SETTINGS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
 from fidelity.errors import CannotJudge
@@ -201,6 +201,7 @@ class _Scale:
         if not self.lifted:
             self._allow_for_own_rounding()
             self._allow_for_paths()
+            self._allow_for_settings()
         self._allow_for_tables()
         # Away from an exact zero, only a flipped decision could explain so large an error.
         wide = {p: np.where(v == 0, np.inf, reference.rounding[p]) for p, v in self.values.items()}
@@ -265,6 +266,20 @@ class _Scale:
             if path in self.reference.call.differentiated and doubtful.any()
         }
         self._widen_by_own(most, backward=True)
+
+    def _allow_for_settings(self) -> None:
+        """What Python works out in float64 for one side, the other may work out in its own dtype."""
+        reference = self.reference
+        if reference.large or not self.doubtful or self.count(CEILING**2):
+            return
+        try:
+            calls = reference.call, reference.call._replace(defect=SETTINGS)
+            wide, narrow = (reference.run(self.subject, call).values for call in calls)
+        except CannotJudge:
+            raise
+        except Exception:
+            return
+        self._widen({path: gap(narrow[path], wide[path]) / 4 for path in self.got})
 
     def _widen_by_own(self, most: Arrays, backward: bool = False) -> None:
         if any((allowed > 0).any() for allowed in most.values()):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fidelity.cases.case import Case
+from fidelity.cases.given import Given
 from fidelity.cases.shrink import shrink
 from fidelity.ledger import policy
 from fidelity.ledger.run import Failure
@@ -14,7 +15,7 @@ from fidelity.suite import TIES, Key, Suite
 
 LARGE_WITNESS = 10_000
 """A ledger keeps its witnesses for good, so cases of more numbers than this are cut down."""
-MANY = 8
+MANY = 4
 
 
 def groups(suite: Suite, tally: Tally) -> list[dict[Key, RowTally]]:
@@ -28,7 +29,7 @@ def groups(suite: Suite, tally: Tally) -> list[dict[Key, RowTally]]:
     def rank(key: Key) -> tuple[object, ...]:
         worst = tally.rows[key].worst
         peers = key.reference != suite.oracles[key.mode].name
-        many = len(suite.oracles[key.mode].quantities) > MANY
+        many = isinstance(suite.inputs, Given) and len(suite.oracles[key.mode].quantities) > MANY
         return (
             peers,
             not key.target.lifted,
