@@ -234,8 +234,7 @@ class Rule:
                 [_gap(run[n], result) / reach for run in runs]
                 for n, result in enumerate(op.results)
             ]
-        pairs = zip(op.results, parts, strict=True)
-        return [self._total(result, unit, *each) for result, each in pairs]
+        return [self._total(op.results[n], unit, *each) for n, each in enumerate(parts)]
 
     def _through_sum(self, op: Step, unit: float) -> list[np.ndarray]:
         """The root sum of squares of the terms' errors: the sum of squares, differentiated."""

@@ -16,6 +16,8 @@ DRIFT = 1.7
 """Another instruction set moves a typical error by up to 1.4 times; a doubling must show."""
 GPU_DRIFT = 3
 """Autotuning picks another order of summation from run to run. This is chosen, not measured."""
+LONE_DRIFT = 4
+"""One given case has no others to average its luck with. This is chosen, not measured."""
 DEEP = 100_000
 """A row's tolerance is twice its worst score after this many cases, and three times before."""
 LEAST_TOLERANCE = 6
@@ -33,9 +35,13 @@ def verdict(measured: Row, row: Row | None) -> Verdict:
     if measured.typical and row.typical and row.typical_limit:
         if measured.typical > row.typical_limit:
             return "drifted"
-        if measured.typical * DRIFT < row.typical:
+        if measured.typical * _drift(row) < row.typical:
             return "improved"
     return "identical" if measured.bits == row.bits else "within"
+
+
+def _drift(row: Row) -> float:
+    return LONE_DRIFT if row.cases == 1 else DRIFT if row.device == "cpu" else GPU_DRIFT
 
 
 def next_row(measured: Row, old: Row | None) -> Row:
@@ -51,7 +57,7 @@ def next_row(measured: Row, old: Row | None) -> Row:
     # against the oracle can drift.
     limit = None
     if measured.typical and (measured.reference == ORACLE or measured.scale == "measured"):
-        limit = rounded(measured.typical * (DRIFT if on_cpu else GPU_DRIFT))
+        limit = rounded(measured.typical * _drift(measured))
     if measured.key.target.tf32:  # whether a small product uses it is autotuning's choice
         limit = None
     worst = measured.worst

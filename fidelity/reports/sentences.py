@@ -95,6 +95,10 @@ def location_lines(place: Location) -> list[str]:
     return [where, *uses, f"their relative difference is {' and '.join(sizes)}"]
 
 
+def depth_table(place: Location) -> list[tuple[int, str, str]]:
+    return [(n, module, figure(apart)) for n, (module, apart) in enumerate(place.depth, 1)]
+
+
 def _blame(failure: Failure) -> str:
     culprit, score = failure.blamed, (failure.worst or failure.found).score
     off = f"{figure(score)} roundings (tolerance {figure(failure.tolerance)})"

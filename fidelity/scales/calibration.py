@@ -13,7 +13,7 @@ from fidelity.backends.pieces import piecewise
 from fidelity.cases import recipes
 
 MARGIN = 4
-"""The scale is so many times an error that one in 1,000 of the reference's own exceed. It is fitted."""
+"""The scale is so many times the 99.9th percentile of the reference's errors. Both are fitted."""
 SAMPLE, FEWEST = 2**15, 64
 
 

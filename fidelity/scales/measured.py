@@ -268,7 +268,7 @@ class _Scale:
         self._widen_by_own(most, backward=True)
 
     def _allow_for_settings(self) -> None:
-        """What Python works out in float64 for one side, the other may work out in its own dtype."""
+        """What Python works out in float64 for one side, the other may do in its own dtype."""
         reference = self.reference
         if reference.large or not self.doubtful or self.count(CEILING**2):
             return

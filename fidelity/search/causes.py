@@ -8,6 +8,7 @@ import numpy as np
 from fidelity.backends.call import UNIT, Answer, Arrays, Fault, Place
 from fidelity.backends.rounding import CEILING
 from fidelity.backends.subject import Subject
+from fidelity.backends.trace import users_file
 from fidelity.backends.trees import map_leaves
 from fidelity.cases.case import Case
 from fidelity.errors import CannotJudge
@@ -85,9 +86,10 @@ def location(suite: Suite, key: Key, worst: Finding, broken: list[Key]) -> Locat
         return None
     (subject,) = (each for each in suite.subjects if each.name == key.subject)
     paths = [suite.path(other) for other in broken if other[:4] == key[:4]]
+    file = users_file(str(suite.file or subject.source.path))
     try:
         with np.errstate(all="ignore"):
-            return locate(Reference.of(suite, worst.case), subject, paths)
+            return locate(Reference.of(suite, worst.case), subject, paths, file)
     except Fault:  # it cannot be walked through
         return None
 

@@ -11,8 +11,8 @@ from fidelity.backends.trace import COTANGENT, INPUT, PART, RESULT, Node
 class Graph:
     """One trace. Only the values of one pass count: those that a cotangent reaches, or the rest."""
 
-    def __init__(self, nodes: Iterable[Sequence[object]], backward: bool) -> None:
-        self.nodes = [Node(*each) for each in nodes]  # type: ignore[arg-type]
+    def __init__(self, nodes: Sequence[Node], backward: bool) -> None:
+        self.nodes = nodes
         self.sketches = np.array([node.sketch for node in self.nodes]).reshape(-1, 5)
         self.results = {n.scope: n.parents[0] for n in self.nodes if n.operation == RESULT}
         self.inputs = {n for n, node in enumerate(self.nodes) if node.operation == INPUT}

@@ -9,7 +9,7 @@ import numpy as np
 from fidelity.backends.call import Answer, Arrays
 from fidelity.backends.rounding import PRODUCTS
 from fidelity.backends.subject import Subject
-from fidelity.backends.trace import PART, RESULT
+from fidelity.backends.trace import PART, RESULT, Node
 from fidelity.ledger.policy import rounded
 from fidelity.ledger.run import Location
 from fidelity.scales.reference import Reference
@@ -26,12 +26,21 @@ Fetch = Callable[[Sequence[int], Sequence[int]], list[Arrays]]
 """The arrays of some nodes of each trace, from running both sides again."""
 
 
-def locate(reference: Reference, subject: Subject, paths: Sequence[str]) -> Location | None:
-    """For a subject that is another function in the quantities at `paths`."""
+def locate(
+    reference: Reference, subject: Subject, paths: Sequence[str], file: str
+) -> Location | None:
+    """For a subject that is another function in the quantities at `paths`.
+
+    `file` declares the suite. Its functions lose that name when they are sent to a worker.
+    """
     outputs = [path for path in paths if path not in reference.call.differentiated]
     backward, call = not outputs, reference.call.only(() if outputs else paths)
     answer, sides = reference.answer_of(subject), (reference.side, subject)
-    ours, theirs = (Graph(reference.run(side, call, trace=()).trace, backward) for side in sides)
+    traces = ([Node(*each) for each in reference.run(side, call, trace=()).trace] for side in sides)
+    ours, theirs = (
+        Graph([n._replace(line=n.line.replace("<dynamic-code>", file)) for n in trace], backward)
+        for trace in traces
+    )
     ends = [path for path in outputs or paths if path in ours.results and path in theirs.results]
     apart = [distances(*(g.sketches[g.results[path]] for g in (ours, theirs))) for path in ends]
     unshared = reference.unshared(subject, answer)

@@ -49,7 +49,7 @@ def plan(suite: Suite, stored: Sequence[Case], cases: int, seed: int) -> list[Ta
             task = Task(layout) if start else tasks.setdefault(layout, Task(layout))
             task.fresh, task.seed = min(most, count - start), _mix(seed, layout, start)
             further += [task] if start else []
-    for case in stored:
+    for case in stored if suite.inputs.arrays else ():  # a given case is its own witness
         if suite.running(*case.layout[:2]):
             tasks.setdefault(case.layout, Task(case.layout)).stored.append(case)
     every = [*tasks.values(), *further]

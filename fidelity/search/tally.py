@@ -15,6 +15,8 @@ from fidelity.suite import Key
 
 EXACT_ENOUGH = 1e-6
 """Errors below this count as this in a typical error, so one exact case cannot zero the mean."""
+FEWEST = 256
+"""A lone case of fewer elements has no typical error."""
 
 
 @dataclass
@@ -106,7 +108,7 @@ class RowTally:
     @property
     def typical(self) -> float | None:
         """The geometric mean, over the corpus's everyday cases, of the root mean square score."""
-        if not self.log_errors:
+        if not self.log_errors or (len(self.log_errors) == 1 and self.elements < FEWEST):
             return None
         return math.exp(math.fsum(self.log_errors) / len(self.log_errors))
 

@@ -78,7 +78,7 @@ SCANNED = (
 FOLDED = (
     """    y = batch_norm(params, f"{name}.bn2", conv(params, f"{name}.conv2", jax.nn.relu(y), 1))
 """,
-    """    gain = params[f"{name}.bn2.weight"] / jnp.sqrt(params[f"{name}.bn2.running_var"] + EPS(name))
+    """    gain = params[f"{name}.bn2.weight"]/ (params[f"{name}.bn2.running_var"] + EPS(name))**0.5
     folded = {"c.weight": params[f"{name}.conv2.weight"] * gain[:, None, None, None]}
     shift = params[f"{name}.bn2.bias"] - params[f"{name}.bn2.running_mean"] * gain
     y = conv(folded, "c", jax.nn.relu(y), 1) + shift

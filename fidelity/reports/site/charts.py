@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from fidelity.ledger.run import Location
 from fidelity.ledger.schema import Revision, Row
 from fidelity.text import figure
 
@@ -91,6 +92,19 @@ def of_rows(rows: Sequence[Row]) -> list[Chart]:
             (f"Error against {trait}, {scope}", trait, "worst score"), series, True, False
         )
     return charts
+
+
+def of_location(place: Location) -> list[Chart]:
+    """The values before the place lie at float64's rounding, and those from it on well above."""
+    points = [(n + 1, max(apart, 1e-17)) for n, (_, apart) in enumerate(place.depth)]
+    first = place.depth[min(place.parts_at, len(points) - 1)][0] if points else ""
+    series = {
+        "reproduced": points[: place.parts_at + 1],
+        f"from {first} on": points[place.parts_at :],
+    }
+    along = "backward from the output" if place.backward else "from the input"
+    labels = "Difference against depth", f"the reference's values, {along}", "at least, relative"
+    return chart(labels, series, False, True)
 
 
 def of_history(revisions: Sequence[Revision]) -> list[Chart]:
