@@ -37,6 +37,10 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> l
     return [f"| {' | '.join(line)} |" for line in lines]
 
 
+def listed(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
 def rounded_up(value: float) -> float:
     """To two significant digits, never downwards."""
     return float(decimal.Context(2, decimal.ROUND_CEILING).create_decimal(repr(value)))

@@ -72,6 +72,14 @@ def _differentiate(function: Callable[..., Any], call: Call, *operands: Any) -> 
     return outputs | pull_back(cotangents)[0]
 
 
+def _is_wide(call: Call, dtypes: list[Any]) -> bool:
+    """Whether JAX needs its 64-bit types. It would cut down a large integer in silence."""
+    whole = (array for array in call.arrays.values() if array.dtype.name.endswith("int64"))
+    return np.dtype(float) in dtypes or any(
+        (a != a.astype(a.dtype.kind + "4")).any() for a in whole
+    )
+
+
 def operands(call: Call) -> list[np.ndarray]:
     return [*call.arrays.values(), *call.cotangents.values()]
 
@@ -85,6 +93,7 @@ def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile
         function,
         compile,
         settings,
+        _is_wide(call, dtypes),
         *dtypes,
         *fixed,
         call.differentiated,
@@ -118,7 +127,7 @@ def _trace(
     function: Callable[..., Any], call: Call, dtypes: list[Any], compile: bool
 ) -> Program | Exception:
     try:
-        with jax.enable_x64(np.dtype(float) in dtypes):
+        with jax.enable_x64(_is_wide(call, dtypes)):
             types = [
                 jax.ShapeDtypeStruct(array.shape, jax.dtypes.canonicalize_dtype(dtype))
                 for array, dtype in zip(operands(call), dtypes, strict=True)
@@ -138,7 +147,7 @@ def _trace(
 def run(function: Callable[..., Any], call: Call) -> Answer:
     arrays, notes = operands(call), []
     dtypes = [array.dtype for array in arrays]
-    with placed(call.place), jax.enable_x64(np.dtype(float) in dtypes):
+    with placed(call.place), jax.enable_x64(_is_wide(call, dtypes)):
         if call.jit:
             try:
                 jaxpr, paths, compiled = program(function, call, dtypes, compile=True)

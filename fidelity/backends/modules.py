@@ -1,5 +1,6 @@
 """A `torch.nn.Module` as a function of its parameters and buffers."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from fidelity.backends.call import Arrays
-from fidelity.backends.torch_run import to_array
+from fidelity.backends.torch_run import AFTERWARDS, to_array
 from fidelity.errors import CannotJudge
 
 
@@ -17,6 +18,11 @@ class State:
     """A module's tensors by their `state_dict` names. Tied ones go by the first of their names."""
 
     def __init__(self, module: torch.nn.Module) -> None:
+        if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+            raise CannotJudge(
+                "a TorchScript module's parameters cannot be replaced; give the module that it was "
+                "made from, or ('torch', lambda *inputs: module(*inputs)) to leave them out"
+            )
         held = module.state_dict(keep_vars=True).items()
         self.tensors = {_plain(k): v for k, v in held if isinstance(v, torch.Tensor)}
         for name, tensor in self.tensors.items():
@@ -33,13 +39,16 @@ class State:
         return {k: to_array(v) for k, v in self.tensors.items() if self.first[k] == k}
 
     def paired_with(self, other: "State") -> dict[str, str]:
-        """For each of these tensors, the other's that has its values, by choice under its name."""
-        theirs, pairs = other.arrays, {}
-        for name, array in self.arrays.items():
+        """For each of these tensors, the other's that has its values, by name, order or value."""
+        ours, theirs, pairs = self.arrays, other.arrays, {}
+        in_order = len(ours) == len(theirs) and ours.keys().isdisjoint(theirs)
+        if in_order and all(map(_equal, ours.values(), theirs.values())):
+            return dict(zip(ours, theirs, strict=True))
+        for name, array in ours.items():
             candidates = sorted(theirs, key=lambda each: each != other.first.get(name))
             # Under the same name, other values are a difference, and no reason to look further.
             for each in candidates[: 1 if name in other.first else None]:
-                if array.dtype == theirs[each].dtype and np.array_equal(array, theirs[each]):
+                if _equal(array, theirs[each]):
                     # Ones and zeros are equal by chance, so they pair by name alone.
                     if name in other.first or array.min() != array.max():
                         pairs[name] = each
@@ -59,16 +68,31 @@ class Function:
 
     def __call__(self, *arguments: Any) -> Any:
         params, inputs = ({}, arguments) if self.names is None else (arguments[0], arguments[1:])
-        names, tensors = self.names or {}, {}
-        for name, own in (*self.module.named_parameters(), *self.module.named_buffers()):
-            key = names.get(_plain(name))
-            # A copy, since the module may write into it.
-            tensors[name] = params[key] if key else own.detach().to(torch.empty(0).device).clone()
-        with _restored(self.module):
-            output = torch.func.functional_call(self.module, tensors, inputs)
-        # `functional_call` writes back those that the module has assigned anew.
-        after = {names.get(_plain(name)): tensor for name, tensor in tensors.items()}
-        return (output, {key: after[key] for key in self.returned}) if self.returned else output
+        names, slots, stand_ins = self.names or {}, {}, {}
+        # Until after the backward pass, in which a checkpointed part runs again.
+        AFTERWARDS.get().enter_context(_set_aside(self.module))
+        for prefix, part in self.module.named_modules():
+            for table in (part._parameters, part._buffers):
+                for name, own in table.items():
+                    if own is not None and id(own) not in stand_ins:
+                        key = names.get(_plain(f"{prefix}.{name}".removeprefix(".")))
+                        stand_ins[id(own)] = _stand_in(own, params[key] if key else None)
+                        slots[key] = table, name
+                    table[name] = stand_ins.get(id(own))
+        output = self.module(*inputs)
+        after = {key: slots[key][0][slots[key][1]] for key in self.returned}
+        return (output, after) if self.returned else output
+
+
+def _stand_in(own: torch.Tensor, given: torch.Tensor | None) -> Any:
+    if given is None:  # a copy, since the module may write into it
+        return own.detach().to(torch.empty(0).device, copy=True)
+    frozen = isinstance(own, torch.nn.Parameter) and not own.requires_grad
+    return given.detach() if frozen else given
+
+
+def _equal(a: np.ndarray, b: np.ndarray) -> bool:
+    return a is b or (a.dtype == b.dtype and np.array_equal(a, b, equal_nan=True))
 
 
 def _plain(name: str) -> str:
@@ -77,11 +101,18 @@ def _plain(name: str) -> str:
 
 
 @contextmanager
-def _restored(module: torch.nn.Module) -> Iterator[None]:
-    """What a forward pass caches on a module would be in our dtype, and part of our graph."""
+def _set_aside(module: torch.nn.Module) -> Iterator[None]:
+    """Let a module work on copies of its attributes. What it caches would be in our dtype."""
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.detach().clone()
+        return copy.copy(value) if isinstance(value, dict | list | set) else value
+
     saved = [(vars(each), dict(vars(each))) for each in module.modules()]
-    saved += [(each._buffers, dict(each._buffers)) for each in module.modules()]
     try:
+        for table, before in saved:
+            table.update({name: copied(value) for name, value in before.items()})
         yield
     finally:
         for table, before in saved:

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
 
-from fidelity.backends.call import Answer, Call, Place, require_outputs
+from fidelity.backends.call import DEVICES, Answer, Call, Place, require_outputs
 from fidelity.errors import CannotJudge
+
+AFTERWARDS: ContextVar[ExitStack] = ContextVar("afterwards")
+"""What a function that is being differentiated wants undone, once its backward pass is over."""
 
 
 def tensors_of(call: Call) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
@@ -86,6 +90,17 @@ def differentiate(
     cotangents: Mapping[str, torch.Tensor],
 ) -> tuple[dict[str, torch.Tensor], tuple[str, ...]]:
     """The values, and what `Answer.detached` is."""
+    with ExitStack() as stack:
+        stack.callback(AFTERWARDS.reset, AFTERWARDS.set(stack))
+        return _differentiate(function, call, tensors, cotangents)
+
+
+def _differentiate(
+    function: Callable[..., Any],
+    call: Call,
+    tensors: Mapping[str, torch.Tensor],
+    cotangents: Mapping[str, torch.Tensor],
+) -> tuple[dict[str, torch.Tensor], tuple[str, ...]]:
     with torch.enable_grad():
         varied = [tensors[path].requires_grad_() for path in call.differentiated]
         # Clones, since torch lets no function write into a leaf.
@@ -102,7 +117,9 @@ def differentiate(
         gradients = torch.autograd.grad(ends, varied, seeds, materialize_grads=True)
     else:
         gradients = tuple(map(torch.zeros_like, varied))
-    return outputs | dict(zip(call.differentiated, gradients, strict=True)), ()
+    return outputs | {
+        p: g.to_dense() for p, g in zip(call.differentiated, gradients, strict=True)
+    }, ()
 
 
 def _follows(output: torch.Tensor, origins: set[Any]) -> bool:
@@ -119,6 +136,25 @@ def _follows(output: torch.Tensor, origins: set[Any]) -> bool:
     return False
 
 
+@contextmanager
+def refusing_autocast() -> Iterator[None]:
+    """Autocast leaves float64 alone, so a lifted run would not show what it rounds."""
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            if any(map(torch.is_autocast_enabled, DEVICES)):
+                raise CannotJudge(
+                    "the reference runs under autocast; cast its weights and inputs instead"
+                )
+            return func(*args, **kwargs or {})
+
+    with Watching():
+        yield
+
+
+@torch.inference_mode(False)
 def run(function: Callable[..., Any], call: Call) -> Answer:
     where = device(call.place.device)
     tensors, cotangents = (

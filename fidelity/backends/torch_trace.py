@@ -44,7 +44,7 @@ class Tracer(TorchDispatchMode):
             yield
 
     def _enter(self, module: torch.nn.Module, *unused: Any) -> None:
-        if module not in self.names:
+        if module not in self.names and not self.scopes[-1]:
             kind = type(getattr(module, "_orig_mod", module)).__name__
             self.roots[kind] += 1
             root = kind if self.roots[kind] == 1 else f"{kind} {self.roots[kind]}"
@@ -52,7 +52,7 @@ class Tracer(TorchDispatchMode):
             for name, each in module.named_modules():
                 name = ".".join(part for part in name.split(".") if part != "_orig_mod")
                 self.names.setdefault(each, prefix + name if name else root)
-        self.scopes.append(self.names[module])
+        self.scopes.append(self.names.get(module, self.scopes[-1]))  # one made on the spot has none
 
     def _leave(self, *unused: Any) -> None:
         self.scopes.pop()

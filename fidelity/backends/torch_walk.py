@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor
+from torch.backends import mha
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -23,6 +24,7 @@ _WIDE = (torch.float64, torch.complex128)
 _PARTS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 
 
+@torch.inference_mode(False)
 def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
     mode, default = _Walk(rule), torch.get_default_dtype()
     tensors, cotangents = torch_run.tensors_of(call)
@@ -34,6 +36,8 @@ def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
     with ExitStack() as stack:
         torch.set_default_dtype(mode.lifted(default))
         stack.callback(torch.set_default_dtype, default)
+        stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)  # which is one operation for a whole layer
         if "torch._dynamo" in sys.modules:  # compiled code has no operations to walk through
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         if tracer:

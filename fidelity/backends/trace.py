@@ -1,6 +1,7 @@
 """A record of the floats that a run computes. It keeps a few statistics of each, not the array."""
 
 import functools
+import itertools
 import os
 import sysconfig
 from collections.abc import Iterable, Sequence
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fidelity.backends import call
 from fidelity.backends.call import Arrays
 from fidelity.backends.pieces import PIECE
 
@@ -76,8 +78,9 @@ def _sketch(array: np.ndarray) -> list[float]:
 
 
 def users_line(frames: Iterable[tuple[str, int]]) -> str:
-    """The innermost of `frames` that is in no framework, as `file:line`."""
-    return next((f"{name}:{line}" for file, line in frames if (name := users_file(file))), "")
+    """The innermost of `frames` that is in the side and in no framework, as `file:line`."""
+    inside = itertools.takewhile(lambda frame: frame[0] != call.__file__, frames)
+    return next((f"{name}:{line}" for file, line in inside if (name := users_file(file))), "")
 
 
 @functools.cache

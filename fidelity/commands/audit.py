@@ -60,6 +60,8 @@ def audit(
     file = _locate(claim, ledger) if claim or not quick else None
     content = read_toml(file) if file else {}
     chosen = suites.find(suite or _named_in_file(content, "suite") or suites.DEFAULT)
+    if not claim and file and chosen.name != content.get("suite", suites.DEFAULT):
+        raise CannotJudge(f"there is no claim about {chosen.name}; give its file, or --absolute")
     chosen = chosen.audited(chosen) if chosen.audited else chosen
     quantities = list(chosen.oracles[chosen.inputs.modes[0]].quantities.values())
     if quick:

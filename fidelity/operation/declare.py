@@ -194,12 +194,7 @@ class Declaration:
             Subject(names[0], self.sources[0], lifted=lifted),
             Subject(names[1], self.sources[1]),
         )
-        notes = list(self.notes)
-        if unpaired := len(set(self.sides.first.values())) - len(self.sides.shared):
-            notes.append(
-                f"{unpaired} of the reference's tensors have no equal in the other module, so "
-                "their gradients were not compared"
-            )
+        notes = [*self.notes, *self.sides.notes]
         if self.sources[2:]:
             subjects: tuple[Subject, ...] = (port, original)
             reference = Subject(ORACLE, self.sources[2])

@@ -1,9 +1,8 @@
 """What a first run shows of a reference: its outputs, its state, and what has a gradient."""
 
 import re
-import sys
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +13,16 @@ from fidelity.cases import recipes
 from fidelity.errors import CannotJudge
 from fidelity.operation.sides import PARAMS, Sides
 from fidelity.scales.reference import require_repeatable
+from fidelity.text import listed
 
-MOST_TRIED = 32
+MOST_TRIED = 64
 """Of more inputs than this, it is not worth finding out which one has no gradient."""
 
 _NO_GRADIENT = re.compile(
     r"Reverse-mode differentiation does not work|do not support JVP|Differentiation rule for"
     r"|not differentiable|derivative for .* is not implemented|can't optimize a non-leaf"
     r"|on Tensor that requires grad|requires_grad flags of leaf|created explicitly by the user"
+    r"|a leaf Variable that requires grad|don't support automatic differentiation"
 )
 
 
@@ -43,8 +44,15 @@ def run(side: Subject, call: Call) -> Answer:
 
 def outputs(side: Subject, call: Call) -> Arrays:
     """The reference's, if they can be judged."""
-    torch = sys.modules.get("torch")
-    with torch.random.fork_rng([]) if torch else nullcontext():
+    with ExitStack() as stack:
+        if side.source.framework == "torch":
+            import torch
+
+            from fidelity.backends.torch_run import refusing_autocast
+
+            stack.enter_context(torch.random.fork_rng([]))
+            with refusing_autocast():
+                run(side, call)
         found = run(side, call).values
         require_repeatable(side, call, found)
     floats = {path: array for path, array in call.arrays.items() if is_float(array)}
@@ -79,7 +87,7 @@ def state(sides: Sides, call: Call) -> tuple[list[str], list[str]]:
     returned = [name for name in buffers if f"output[1].{name}" in theirs]
     left = [k for k in changed if k not in returned and is_float(after[f"output[1].{k}"])]
     note = (
-        f"the module updates {_some(left)}, which was not compared; to compare it, return "
+        f"the module updates {listed(left)}, which was not compared; to compare it, return "
         "(output, {name: new value})"
     )
     return returned, [note] * bool(left)
@@ -100,23 +108,33 @@ def gradients(
         except CannotJudge:
             raise
         except Exception as error:
-            # Any other fault in a port's backward pass is a failure.
-            if side is reference or _NO_GRADIENT.search(str(error)):
+            known = _NO_GRADIENT.search(str(error))
+            if known or (side is reference and "by an inplace operation" in str(error)):
                 return summary(error)
+            if side is reference:  # any other fault in a port's backward pass is a failure
+                raise CannotJudge(
+                    f"the reference's backward pass fails ({summary(error)}); to compare only "
+                    "outputs, pass gradients=False"
+                ) from error
         return None
 
     for side in (reference, *others):
         if varied and live and (why := refusal(side, varied)):
             able = [p for p in varied if 1 < len(varied) <= MOST_TRIED and not refusal(side, [p])]
             left = [path for path in varied if path not in able]
-            if not left or (len(varied) > MOST_TRIED and not _NO_GRADIENT.search(why)):
-                raise CannotJudge(f"{side.name} cannot be differentiated: {why}")
-            notes.append(f"no gradient in {_some(left)} was compared: {side.name} has none ({why})")
+            if not left:
+                raise CannotJudge(
+                    f"{side.name} cannot be differentiated ({why}); to compare only outputs, pass "
+                    "gradients=False"
+                )
+            notes.append(
+                f"no gradient in {listed(left)} was compared: {side.name} has none ({why})"
+            )
             varied = tuple(able)
         if side is reference and varied and side.source.framework == "torch":
             detached = run(side, call._replace(differentiated=varied)).detached
             if left := [path for path in live if path in detached]:
-                notes.append(f"no gradient of {_some(left)} was compared: {side.name} has none")
+                notes.append(f"no gradient of {listed(left)} was compared: {side.name} has none")
             live = [path for path in live if path not in detached]
     return Gradients(varied if live else (), (*live,) if varied else (), notes)
 
@@ -124,7 +142,3 @@ def gradients(
 def cotangents(like: Arrays) -> Arrays:
     rng = recipes.cotangents()
     return {path: np.asarray(rng.normal(size=a.shape), a.dtype) for path, a in like.items()}
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fidelity.backends.call import Arrays, Call
+from fidelity.backends.call import Arrays, Call, is_float
 from fidelity.backends.subject import Source, is_module
 from fidelity.errors import CannotJudge
+from fidelity.text import listed
 
 PARAMS = "params"
 
@@ -38,7 +39,11 @@ class Sides:
 
         state = State(self.owner)
         self.first = state.first
-        self.names = {n: State(module).paired_with(state) for n, module in self.modules.items()}
+        own = {name: name for name in state.first.values()}
+        self.names = {
+            n: own if module is self.owner else State(module).paired_with(state)
+            for n, module in self.modules.items()
+        }
         self.shared = [
             name
             for name in dict.fromkeys(state.first.values())
@@ -53,6 +58,22 @@ class Sides:
         from fidelity.backends.modules import State
 
         return State(self.owner).arrays
+
+    @property
+    def notes(self) -> list[str]:
+        """What a pass does not show."""
+        params = self.params
+        unpaired = [name for name in params if name not in self.shared]
+        fixed = [name for name in self.shared if name not in self.learned]
+        flat = [
+            k for k in fixed if is_float(params[k]) and any((params[k] == n).all() for n in (0, 1))
+        ]
+        return [
+            f"{listed(unpaired)} could not be paired with the other module's, so no gradient or "
+            "update of those was compared"
+        ] * bool(unpaired) + [
+            f"a port that ignored {listed(flat)} might pass, since those hold only zeros or ones"
+        ] * bool(flat)
 
     def call(self, arguments: dict[str, Any]) -> Call:
         if not self.first:

@@ -8,7 +8,7 @@ from fidelity.ledger.run import Failure, Location, Result, Run, SuiteRun
 from fidelity.ledger.schema import BUILT_IN, Row
 from fidelity.ledger.selftest import SelfTest
 from fidelity.suite import ORACLE
-from fidelity.text import count, figure, told_apart
+from fidelity.text import count, figure, listed, told_apart
 
 
 def headline(run: Run) -> str:
@@ -149,8 +149,8 @@ def observations(run: SuiteRun) -> list[str]:
     }.items():
         landed[name] += cases
     if landed:
-        listed = ", ".join(f"{name} ({cases:,})" for name, cases in landed.most_common())
-        lines.append(f"departures, each judged by that side's own rule: {listed}")
+        names = ", ".join(f"{name} ({cases:,})" for name, cases in landed.most_common())
+        lines.append(f"departures, each judged by that side's own rule: {names}")
     lines += reach(run.results) if run.verdict != "broken" else []
     if run.revision is None or run.search.cases == 0 or not any(r.typical for r in run.results):
         return lines
@@ -180,6 +180,13 @@ def sharpness(results: Sequence[Row]) -> dict[str, float]:
 def reach(results: Sequence[Row]) -> list[str]:
     """How sharp a pass was, and what it left out."""
     lines = []
+    every = sharpness(results)
+    if zero := [name for name, size in every.items() if size >= 1]:
+        lines.append(f"0 to rounding, and held to that: the {listed(zero)}")
+        results = [
+            row if row.quantity not in zero else row.model_copy(update={"sharpness": None})
+            for row in results
+        ]
     if sizes := sharpness(results):
         bluntest = max(sizes, key=sizes.__getitem__)
         lines.append(
@@ -194,8 +201,8 @@ def reach(results: Sequence[Row]) -> list[str]:
         unjudged.setdefault(str(row.key.target), Counter()).update(row.unjudged)
     for target, reasons in unjudged.items():
         if reasons:
-            listed = ", ".join(f"{count(n, 'element')} ({why})" for why, n in reasons.most_common())
-            lines.append(f"not judged in {target}: {listed}")
+            counts = ", ".join(f"{count(n, 'element')} ({why})" for why, n in reasons.most_common())
+            lines.append(f"not judged in {target}: {counts}")
     return lines
 
 

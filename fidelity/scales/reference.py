@@ -331,7 +331,8 @@ class Reference:
     @functools.cached_property
     def losses(self) -> dict[str, tuple[float, str]]:
         """Where it is a thousand times less accurate than the rounding of its inputs explains."""
-        if self.large:
+        coarse = self.unit > UNIT["float32"] and sum(self.walk.operations.values()) >= LONG
+        if self.large or coarse:  # where some element is always far off
             return {}
         errors = {path: gap(self.plain[path].astype(float), v) for path, v in self.exact.items()}
         lost = {}
@@ -359,7 +360,8 @@ class Reference:
         value = self.exact[path]
         shares = np.nan_to_num(errors / np.abs(value), posinf=np.inf)
         at = np.unravel_index(shares.argmax(), value.shape)
-        name, first = next(iter(self.given.arrays.items()))
+        name = path if path in self.given.arrays else next(iter(self.given.arrays))
+        first = self.given.arrays[name]
         where = f" at {name} = {float(first[at]):.4g}" if first.shape == value.shape else ""
         return float(shares[at]), (
             f"{self.side.name} itself loses accuracy in the {self.oracle.quantities[path]}: "

@@ -19,9 +19,13 @@ class Landmarks:
         self.ours, self.theirs, self.backward = ours, theirs, backward
         used = ours.before(ours.results.values()) & ours.values
         self.all = [n for n in sorted(ours.before(ends) & used) if self._leaves_scope(n)]
-        # A value that the port fuses away is right if something that follows from it is.
-        shared = ours.twin.keys() & used
-        self.cleared = shared | ours.before({n for n in shared if not ours.is_flat(n)})
+        self.cleared = self._cleared(used)
+        self.missing = [n for n in self.all if n not in self.cleared]
+        # What follows from a wrong value and still matches is merely insensitive to it.
+        tainted = ours.after(self.missing[:1])
+        for graph in (ours, theirs):
+            graph.twin = {k: n for k, n in graph.twin.items() if n not in tainted}
+        self.cleared -= tainted
         self.missing = [n for n in self.all if n not in self.cleared]
         self.taken, self.their_taken = ours.sources(ours.inputs), theirs.sources(ours.inputs)
         live = theirs.before(theirs.results.values()) & theirs.values
@@ -29,6 +33,23 @@ class Landmarks:
         self.strays = live - theirs.twin.keys() - theirs.before(sound)
         """The port's values that lead to nothing that the reference has."""
         self.strays_by_size = theirs.by_size(self.strays)
+
+    def _cleared(self, used: set[int]) -> set[int]:
+        """A value that the port fuses away is right if all that follows from it is, or if a later
+        landmark is. Not so one whose like the port has shown before."""
+        ours = self.ours
+        shared = ours.twin.keys() & used
+        sound = {n for n in shared if not ours.is_flat(n)}
+        for n in sorted(used - sound, reverse=True):
+            users = [k for k in ours.users[n] if k in used or ours.nodes[k].operation == RESULT]
+            sound |= {n} if all(user in sound for user in users) else set()
+        implied, shown = ours.before(sound & shared & {*self.all}), set()
+        for n in self.all:
+            if n in shared:
+                shown.add(self._role(n))
+            elif self._role(n) in shown and ours.nodes[n].scope:
+                implied.discard(n)
+        return shared | sound | implied
 
     def scope(self, n: int) -> str:
         node = self.ours.nodes[n]
@@ -49,17 +70,24 @@ class Landmarks:
         meant = ((n, m) for n in later if (m := self._counterpart(n, later)) is not None)
         last, counterpart = next(meant, (later[-1], None))
         if self.backward:  # a gradient that is returned is always meant
-            returned = next(n for n in later if n in self.ours.results.values())
+            returned = self._next_returned(first)
             return (first, last, counterpart) if last <= returned else (first, returned, None)
         fused = counterpart is not None and last in later[:3]
         if not fused and (other := self._with_other_weights(first)) is not None:
             return first, first, other
         return first, last, counterpart
 
+    def _next_returned(self, first: int) -> int:
+        results = self.ours.after([first]) & {*self.ours.results.values()}
+        return next(n for n in self.missing if n in results)
+
     def _counterpart(self, n: int, later: list[int]) -> int | None:
         """The port's value of the same size that has taken in the same weights."""
         ours, theirs, taken = self.ours, self.theirs, self.taken[n]
-        alike = [m for m in self.strays_by_size[ours.nodes[n].size] if self.their_taken[m] == taken]
+        sized = self.strays_by_size[ours.nodes[n].size]
+        alike = [m for m in sized if self.their_taken[m] == taken]
+        if not alike and self.backward:  # a fused backward step is also given what it does not use
+            alike = [m for m in sized if frozenset() < self.their_taken[m] < taken]
         if not alike and taken and not self.backward:  # a wrong stride changes the size
             alike = [m for m in sorted(self.strays) if self.their_taken[m] == taken]
             alike = [m for m in alike if self.follows_shared(m, at_once=False)]
@@ -74,7 +102,9 @@ class Landmarks:
         if n in ours.results.values():
             return m
         # While the port was still right, did it show the values of modules like this one?
-        if siblings := [k for k in self.all if k < self.missing[0] and self._same_role(k, n)]:
+        if siblings := [
+            k for k in self.all if k < self.missing[0] and self._role(k) == self._role(n)
+        ]:
             return m if any(k in ours.twin for k in siblings) else None
         return None if apart.min() > FAR and self._may_be_merged(n, m, later) else m
 
@@ -92,11 +122,10 @@ class Landmarks:
             and self.ours.nodes[following].size == self.ours.nodes[n].size
         )
 
-    def _same_role(self, a: int, b: int) -> bool:
-        """Such as `h.0.mlp.act` and `h.3.mlp.act`."""
-        nodes = self.ours.nodes[a], self.ours.nodes[b]
-        roles = {(re.sub(r"\d+(?=\.)", "", node.scope), node.operation) for node in nodes}
-        return len(roles) == 1 and bool(nodes[0].scope)
+    def _role(self, n: int) -> tuple[str, str]:
+        """The same for `h.0.mlp.act` and `h.3.mlp.act`."""
+        node = self.ours.nodes[n]
+        return re.sub(r"\d+(?=\.)", "", node.scope or node.line), node.operation
 
     def _with_other_weights(self, n: int) -> int | None:
         """The port's first value of this size to take in a weight in place of the right one."""
@@ -114,10 +143,11 @@ class Landmarks:
         """The port's steps from the last shared values to `m`."""
         return sorted(self.theirs.before([m], self.theirs.twin) & self.strays)
 
-    def cut(self, first: int, last: int) -> tuple[int, int] | None:
-        """A value between those modules, and the `stop_gradient` that only the port puts on it."""
+    def cut(self, first: int) -> tuple[int, int] | None:
+        """A value on the way to the next gradient, and a `stop_gradient` that only the port has."""
         ours, theirs = self.ours, self.theirs
-        scopes = {self.scope(n) for n in self.missing if first <= n <= last}
+        last = self._next_returned(first)
+        scopes = {self.scope(n) for n in self.missing if n <= last}
         stopped = {ours.twin.get(n) for n in ours.forward if ours.nodes[n].operation == CUT}
         for m in sorted(theirs.forward, reverse=True):
             n = theirs.twin.get(m)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fidelity.backends.call import Answer, Arrays
+from fidelity.backends.call import Answer, Arrays, Call
 from fidelity.backends.rounding import PRODUCTS
 from fidelity.backends.subject import Subject
 from fidelity.backends.trace import PART, RESULT, Node
@@ -20,7 +20,7 @@ EQUAL = 2e-12
 """Sketches this close are of one value."""
 ROUNDED, TABLE = 3e-7, 1e-4
 """The same at most, if one side has a constant or a table that was worked out in float32."""
-MOST_POINTS = 240
+MOST_POINTS, CHEAP = 240, 2**20
 
 Fetch = Callable[[Sequence[int], Sequence[int]], list[Arrays]]
 """The arrays of some nodes of each trace, from running both sides again."""
@@ -33,15 +33,30 @@ def locate(
 
     `file` declares the suite. Its functions lose that name when they are sent to a worker.
     """
-    outputs = [path for path in paths if path not in reference.call.differentiated]
-    backward, call = not outputs, reference.call.only(() if outputs else paths)
+    call = reference.call
+    if outputs := [path for path in paths if path not in call.differentiated]:
+        return _in_one_pass(reference, subject, outputs, call.only(()), file)
+    # The outputs may be off by too little to fail, and still explain the gradients that do.
+    forward = _in_one_pass(reference, subject, [*call.cotangents], call.only(()), file)
+    most = max(_at_end(reference, reference.answer_of(subject), path) for path in paths)
+    if forward and (forward.there or 0) > most / 1000:
+        return forward
+    # Further gradients make the port run the steps that lead to them.
+    cheap = [path for path in call.differentiated if reference.exact[path].size <= CHEAP]
+    return _in_one_pass(reference, subject, paths, call.only([*paths, *cheap]), file)
+
+
+def _in_one_pass(
+    reference: Reference, subject: Subject, paths: Sequence[str], call: Call, file: str
+) -> Location | None:
     answer, sides = reference.answer_of(subject), (reference.side, subject)
+    backward = bool(call.differentiated)
     traces = ([Node(*each) for each in reference.run(side, call, trace=()).trace] for side in sides)
     ours, theirs = (
         Graph([n._replace(line=n.line.replace("<dynamic-code>", file)) for n in trace], backward)
         for trace in traces
     )
-    ends = [path for path in outputs or paths if path in ours.results and path in theirs.results]
+    ends = [path for path in paths if path in ours.results and path in theirs.results]
     apart = [distances(*(g.sketches[g.results[path]] for g in (ours, theirs))) for path in ends]
     unshared = reference.unshared(subject, answer)
     loosest = max(TABLE if u.table else ROUNDED if u.sizes.size else EQUAL for u in unshared)
@@ -78,7 +93,7 @@ def _after_the_last(marks: Landmarks, ends: list[str]) -> dict[str, Any]:
 def _place(marks: Landmarks, fetch: Fetch) -> dict[str, Any]:
     ours, theirs = marks.ours, marks.theirs
     first, last, counterpart = marks.span()
-    if marks.backward and (cut := marks.cut(first, last)):
+    if marks.backward and (cut := marks.cut(first)):
         return {"module": marks.scope(cut[0]), "line": theirs.nodes[cut[1]].line, "cut": True}
     steps = sorted(marks.strays) if counterpart is None else marks.steps_to(counterpart)
     start = next(filter(marks.follows_shared, steps), next(iter(steps), None))

@@ -174,6 +174,18 @@ def test_the_right_ports_hold(name, changes):
             "block(params",
         ),
         ("gpt2", ('weight"].T', 'weight"].T * 1.01'), "between lm_head and the output", "1.01"),
+        (
+            "gpt2",
+            ("centred / spread", "centred / jax.lax.stop_gradient(spread)"),
+            "at transformer.ln_f, in the backward",
+            "centred",
+        ),
+        (
+            "resnet",
+            ("* gain +", '* (jax.lax.stop_gradient(gain) if "1.1.bn1" in name else gain) +'),
+            "at layer1.1.bn1, in the backward",
+            None,
+        ),
         ("resnet", ("x.mean((1, 2))", "x.max((1, 2))"), "at global_pool.0;", "x.max"),
         (
             "resnet",
@@ -199,8 +211,10 @@ def test_the_right_ports_hold(name, changes):
 def test_a_slip_is_located(name, changes, place, line):
     text, source = judged(name, *changes)
     assert place in text, text
-    numbers = [n + 1 for n, each in enumerate(source) if line in each]
-    assert any(f"{name}.py:{number}{end}" in text for number in numbers for end in " )\n")
+    numbers = [n + 1 for n, each in enumerate(source) if line and line in each]
+    assert not line or any(
+        f"{name}.py:{number}{end}" in text for number in numbers for end in " )\n"
+    )
 
 
 def test_the_size_of_the_difference_is_measured_across_layouts():
@@ -238,3 +252,37 @@ def test_a_whole_model_is_judged_in_groups_and_sharply_as_it_runs(monkeypatch):
     assert judged("gpt2")[0].startswith("holds")
     lossy = "return x + dense(", 'return x * (1 + 1e-3 * (x.dtype == "float32")) + dense('
     assert "less accurate in float32" in judged("gpt2", *lossy)[0]
+
+
+def test_a_later_value_that_barely_feels_the_slip_clears_nothing():
+    class Layer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.mix = nn.LayerNorm(6), nn.Linear(6, 6)
+
+        def forward(self, x):
+            y = self.mix(self.norm(x))
+            return x + y * (1e-13 * y).softmax(-1)
+
+    def port(p, x):
+        for n in range(3):
+            y = jax.nn.standardize(x, epsilon=1e-5 * (1 + 99 * (n == 0)))
+            y = (y * p[f"{n}.norm.weight"] + p[f"{n}.norm.bias"]) @ p[f"{n}.mix.weight"].T
+            y = y + p[f"{n}.mix.bias"]
+            x = x + y * jax.nn.softmax(1e-13 * y)
+        return x
+
+    model = scrambled(nn.Sequential(Layer(), Layer(), Layer()))
+    assert "at 0.norm;" in verdict(port, model, np.random.default_rng(0).random((4, 6), "f"))
+
+
+def test_a_forward_slip_that_only_gradients_show_is_still_placed_forward():
+    def port(p, x):
+        y = jax.nn.standardize(x @ p["0.weight"].T + p["0.bias"], epsilon=2e-5)
+        return (y * p["1.weight"] + p["1.bias"]) @ p["2.weight"].T + p["2.bias"]
+
+    model = scrambled(nn.Sequential(nn.Linear(6, 6), nn.LayerNorm(6), nn.Linear(6, 6)))
+    model[2].bias.data += 1e5  # which hides the slip in the output
+    text = verdict(port, model, np.random.default_rng(0).random((4, 6), "f"))
+    assert " gradient, on cpu" in text
+    assert "they part at 1; " in text

@@ -12,6 +12,7 @@ import optax
 import pytest
 import torch
 import torch.nn.functional as F
+import torch.utils.checkpoint
 from flax import nnx
 from torch import nn
 
@@ -78,9 +79,11 @@ def test_running_statistics_are_compared_and_the_module_is_left_alone():
     class Caching(nn.BatchNorm1d):
         def forward(self, x):
             self.last = x
+            self.seen.append(x)
             return super().forward(x)
 
     model, x = Caching(3), normal(8, 3)
+    model.seen = []
     before = copy.deepcopy(model.state_dict())
     assert "new running_var" in assert_agree(("jax", norm_port), model, x).sharpness
     assert "/ new running_var" in failure(("jax", lambda p, x: norm_port(p, x, 0)), model, x)
@@ -91,6 +94,7 @@ def test_running_statistics_are_compared_and_the_module_is_left_alone():
     assert model.training
     assert model.weight.grad is None
     assert not hasattr(model, "last")
+    assert model.seen == []
     failure(("jax", lambda p, x: norm_port(p, x)[0]), model.eval(), x)
 
 
@@ -151,6 +155,7 @@ def test_another_module_is_judged_with_its_own_values():
     other = copy.deepcopy(model)
     assert "2.bias gradient" in assert_agree(other, model, x).sharpness
     assert "2.bias gradient" in assert_agree(nn.Sequential(other), model, x).sharpness
+    assert " gradient" in failure(copy.deepcopy(model).requires_grad_(False), model, x)
     other[2].bias.data[1] += 1e-3
     assert "they part at 2" in failure(other, model, x)
 
@@ -165,6 +170,19 @@ def test_a_compiled_module_is_judged_as_it_runs():
         in assert_agree(torch.compile(model, backend="aot_eager"), model, x).sharpness
     )
     assert "/ float32 /" in failure(torch.compile(model, backend=lossy), model, x)
+
+
+def test_checkpoints_sparse_gradients_and_inference_mode_are_no_obstacle():
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return torch.utils.checkpoint.checkpoint(super().forward, x, use_reentrant=False)
+
+    with torch.inference_mode(False):
+        model, table = Checkpointed(*mlp()), nn.Embedding(5, 3, sparse=True)
+    with torch.inference_mode():
+        assert "single operation" not in str(assert_agree(("jax", mlp_port), model, normal(4, 6)))
+    cut = ("jax", lambda p, at: jax.lax.stop_gradient(p["weight"])[at])
+    assert "weight gradient" in failure(cut, table, np.array([1, 1, 4]))
 
 
 def test_any_pytree_is_an_input():
@@ -198,7 +216,8 @@ def test_indices_are_exact_apart_from_counted_ties():
     x[2, [1, 3]] = 7
     assert assert_agree(("jax", last), reference, x).unjudged == {"output": 1}
     failure(("jax", lambda x: last(x).at[4].add(1)), reference, x)
-    big = ("torch", lambda n: n * 1001), np.array([10**6, 3], "i4")
+    big = ("torch", lambda n: n * 1001), np.array([2**40, 3])
+    assert_agree(("jax", lambda n: n * 1001), *big)
     failure(("jax", lambda n: n * 1001 + (n > 9)), *big)
 
 
@@ -253,6 +272,7 @@ def test_a_numpy_reference(reference, right, wrong, x):
         (nn.Dropout(), ("jax", lambda x: x), "random numbers"),
         (("jax", jnp.sin), ("numpy", lambda x: x + np.random.rand()), "random numbers"),
         (("jax", jnp.sin), ("tensorflow", abs), "'tensorflow' is not one of jax, torch, numpy"),
+        (("jax", jnp.sin), ("torch", torch.autocast("cpu")(torch.sin)), "under autocast"),
         (jnp.sin, ("torch", torch.sin), "a side is a pair"),
         (("jax", jnp.sin), ("numpy", np.fft.fft), "return real and imaginary parts"),
         (("jax", lambda x: x), nn.Linear(64, 2), r"f\(params, \*inputs\)"),
