@@ -22,8 +22,8 @@ def classify(params: Params, ids: jax.Array, real: jax.Array) -> jax.Array:
     """The logits. `real` is 0 where a token is only padding."""
 
     def layer(x: jax.Array, own: Params) -> tuple[jax.Array, None]:
-        heads = (dense(own, f"attention.{n}_lin", x).reshape(*ids.shape, 12, -1) for n in "qkv")
-        mixed = jax.nn.dot_product_attention(*heads, mask=real[:, None, None] > 0)
+        q, k, v = (dense(own, f"attention.{n}_lin", x).reshape(*ids.shape, 12, -1) for n in "qkv")
+        mixed = jax.nn.dot_product_attention(q, k, v, mask=real[:, None, None] > 0)
         x = x + dense(own, "attention.out_lin", mixed.reshape(x.shape))
         x = layer_norm(own, "sa_layer_norm", x)
         hidden = jax.nn.gelu(dense(own, "ffn.lin1", x), approximate=False)
