@@ -19,6 +19,9 @@ from fidelity.errors import CannotJudge
 
 ORACLE = "oracle"
 
+Basis = Literal["derived", "measured", "stated"]
+"""A ceiling is derived by error analysis, rests on measured errors, or is its author's word."""
+
 
 class Key(NamedTuple):
     """Names one row of a suite."""
@@ -68,6 +71,7 @@ class Oracle:
         scale: Whether the scale is written by hand or measured by running the suite's reference.
         name: The reference's, if the oracle is only the reference in float64.
         explain: More about why a subject fails a case.
+        basis: Where the ceiling comes from.
     """
 
     exact: Callable[[Suite, Sequence[Case], Target, Answers], Mapping[Subject, Mapping[str, Exact]]]
@@ -76,6 +80,7 @@ class Oracle:
     scale: Literal["written", "measured"] = "written"
     name: str = ORACLE
     explain: Callable[[Suite, Subject, Case], str | None] | None = None
+    basis: Basis = "stated"
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +97,7 @@ class Departure:
         example: Runs a minimal `case` on a subject and says what it gave, in the words of `right`.
             Every check does that, and fails if the result is not the recorded one.
         kind: Whether it is a convention, a limit or a defect. `kinds` has subjects that differ.
+        meaning: What differs, in a sentence for the reports.
     """
 
     name: str
@@ -105,6 +111,7 @@ class Departure:
     right: str = ""
     kind: str = "convention"
     kinds: Mapping[str, str] = field(default_factory=dict)
+    meaning: str = ""
 
     @property
     def subjects(self) -> tuple[str, ...]:
@@ -114,7 +121,10 @@ class Departure:
 Loss = Departure
 """A departure with a `factor`."""
 
-TIES = Departure("another convention at ties")
+TIES = Departure(
+    "another convention at ties",
+    meaning="Where the reference has a tie or a kink, the port may choose another value.",
+)
 """Accepts any difference that lies only at a tie or a kink of the reference."""
 
 
@@ -151,6 +161,8 @@ class Suite:
         check_cases: How many fresh cases `check` searches by default, and `record_cases` likewise.
         shrinks: Whether its cases are cheap enough to shrink.
         notes: What every report of this suite should say.
+        modes: What each of them means, the one to cite first.
+        samples: Each makes an ordinary case of a size that people use, for the ledger's statement.
         tolerances: Those that a ledger has set below the ceilings.
         place: Where its rows are judged. Cases have none, so that any case runs anywhere.
         file: The user's file that declares it.
@@ -173,6 +185,8 @@ class Suite:
     record_cases: int = 20_000
     shrinks: bool = True
     notes: Sequence[str] = ()
+    modes: Mapping[str, str] = field(default_factory=dict)
+    samples: Sequence[Callable[[], Case]] = ()
     tolerances: Mapping[Key, float] = field(default_factory=dict)
     place: Place = ON_CPU
     file: Path | None = None
@@ -196,7 +210,9 @@ class Suite:
             raise CannotJudge(f"scale must be {' or '.join(self.scales)}, not {scale!r}")
         ours = self.subjects[0]
         subject = Subject(source.name, source, lifted=ours.lifted, lent=ours.lent)
-        return replace(self, subjects=(subject,), inputs=self.scales[scale][0], tolerances={})
+        return replace(
+            self, subjects=(subject,), inputs=self.scales[scale][0], tolerances={}, samples=()
+        )
 
     def running(self, mode: str, target: Target) -> list[Subject]:
         """The subjects that have this mode and target."""

@@ -1,6 +1,7 @@
 """Numbers as people read them, and users' text kept as text."""
 
 import decimal
+import hashlib
 import re
 from collections.abc import Iterable, Sequence
 
@@ -30,11 +31,27 @@ def markdown(text: str) -> str:
     return re.sub("[<>&@]", lambda match: entities[match[0]], escaped)
 
 
+def markdown_row(cells: Iterable[object]) -> str:
+    return f"| {' | '.join(markdown(str(cell)) for cell in cells)} |"
+
+
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """The lines of a table whose cells are all literal text."""
-    lines = [[markdown(str(cell)) for cell in row] for row in [header, *rows]]
-    lines.insert(1, ["---"] * len(header))
-    return [f"| {' | '.join(line)} |" for line in lines]
+    return [*map(markdown_row, [header, ["---"] * len(header), *rows])]
+
+
+def fenced(lines: Iterable[str]) -> list[str]:
+    """A Markdown code block that no text in it can end."""
+    text = "\n".join(map(printable, lines))
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return [fence, text, fence]
+
+
+def anchor(*parts: object) -> str:
+    """A safe file name or id for users' texts. The digest keeps unlike texts apart."""
+    text = " ".join(map(str, parts))
+    slug = re.sub(r"[^a-z0-9]+", "-", str(parts[-1]).lower()).strip("-")[:40]
+    return f"{slug}-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:
@@ -47,8 +64,10 @@ def rounded_up(value: float) -> float:
 
 
 def told_apart(values: dict[str, float]) -> dict[str, str]:
-    """`values` with enough digits to show the largest difference between them."""
-    for digits in range(4, 17):
-        if len({f"{value:.{digits - 1}g}" for value in values.values()}) > 1:
+    """`values` with enough digits to show every difference between them, two digits deep."""
+    unlike = len({repr(value + 0.0) for value in values.values()})
+    for digits in range(3, 18):
+        if len({f"{value + 0.0:.{digits}g}" for value in values.values()}) == unlike:
             break
-    return {name: f"{value:.{digits + 1}g}" for name, value in values.items()}
+    digits = min(digits + 2, 17) if unlike > 1 else 9
+    return {name: f"{value + 0.0:.{digits}g}" for name, value in values.items()}

@@ -91,6 +91,8 @@ class Subject:
     lent: tuple[str, ...] = ()
     """Packages of ours that the other interpreter gets, unless it has its own of that name."""
     defect: Defect | None = None
+    title: str = ""
+    """What it is, if its function's name does not say."""
 
     def load(self) -> Runner:
         """Import the function, once in each process."""

@@ -47,6 +47,10 @@ class Given(Inputs):
     def corpus(self, layout: Layout) -> tuple[list[Case], list[Case]]:
         return super().corpus(layout) if self.arrays else ([self.assemble(layout, {})], [])
 
+    def __str__(self) -> str:
+        given = f"{self.numbers:,} given numbers, with the digest {self.digest.tobytes()[:8].hex()}"
+        return "; ".join(filter(None, (super().__str__(), given * bool(self.numbers))))
+
     def traits(self, case: Case) -> Mapping[str, float]:
         return super().traits(case) if self.arrays else {}
 

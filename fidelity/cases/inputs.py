@@ -267,6 +267,20 @@ class Inputs:
         words = words if len(words) <= len(sizes) + 4 else sizes
         return ", ".join(words) or "the given inputs"
 
+    def __str__(self) -> str:
+        """The domain in words."""
+
+        def ranged(path: str, each: Input) -> str:
+            name = f"{path} [{each.dims}]" if each.dims else path
+            if each.strategy or each.values:
+                return f"{name} from {'its own strategy' if each.strategy else each.values}"
+            high = f"{each.high} - 1" if isinstance(each.high, str) else f"{each.range[1]:g}"
+            return f"{name} from {each.range[0]:g} to {high}"
+
+        arrays = [ranged(*pair) for pair in self.arrays.items() if pair[0] != "cotangent"]
+        axes = [f"{axis} from {least} to {most}" for axis, (least, most) in self.sizes.items()]
+        return "; ".join(filter(None, map(", ".join, (arrays, axes))))
+
     def traits(self, case: Case) -> Mapping[str, float]:
         """Positive measures of a case, which reports plot the error against."""
         return {"size": case.size}

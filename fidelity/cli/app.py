@@ -48,6 +48,7 @@ def check(
     json: o.Json = None,
     markdown: o.Markdown = None,
     junit: o.Junit = None,
+    tables: o.Tables = False,
 ) -> None:
     """Judge stored and fresh cases against the ledger."""
     _run("check", locals())
@@ -72,6 +73,7 @@ def record(
     json: o.Json = None,
     markdown: o.Markdown = None,
     junit: o.Junit = None,
+    tables: o.Tables = False,
 ) -> None:
     """Search deeply and append a revision to the ledger."""
     _run("record", locals())

@@ -68,6 +68,7 @@ Domain = Annotated[
     list[str] | None,
     _option("--domain", "KEY=VALUE", "Part of the domain, such as steps=10,100. Repeatable."),
 ]
+Tables = Annotated[bool, Option("--tables", help="Print every row, and not only what moved.")]
 Markdown = Annotated[Path | None, _option("--markdown", "FILE", "Also write a summary.")]
 Junit = Annotated[Path | None, _option("--junit", "FILE", "Also write JUnit XML.")]
 Scheduler = Annotated[

@@ -21,6 +21,7 @@ _FORMATS = {
 def run_command(name: str, options: dict[str, Any]) -> None:
     """Call `fidelity.NAME` with the command's options, less those that name a file to write."""
     files = {kind: file for kind in _FORMATS if (file := options.pop(kind, None))}
+    tables = options.pop("tables", False)
     save = functools.partial(_save, files)
     command = functools.partial(getattr(fidelity, name), **options)
     if name == "diff":
@@ -35,7 +36,7 @@ def run_command(name: str, options: dict[str, Any]) -> None:
             save(Run(command=name, error=str(error).encode(errors="replace").decode()))
             raise
     save(result)
-    terminal.show(result)
+    terminal.show(result, tables)
     sys.exit(0 if isinstance(result, Diff) or result.passed else 1)
 
 

@@ -1,5 +1,6 @@
 """`fidelity audit`: try to refute a claim that two implementations agree within some figure."""
 
+import functools
 import math
 import statistics
 from collections import defaultdict
@@ -20,8 +21,10 @@ from fidelity.commands.gate import PathLike, Selection
 from fidelity.errors import CannotJudge
 from fidelity.ledger import store
 from fidelity.ledger.claims import Audit, Audited, Claim, Growth, read_toml
-from fidelity.ledger.schema import witness_name
+from fidelity.ledger.schema import About, witness_name
+from fidelity.ledger.statement import hardware
 from fidelity.search import results
+from fidelity.search.about import about
 from fidelity.search.differences import Differences, measure, sample
 from fidelity.search.run import Progress, load, quiet
 from fidelity.search.workers import Workers
@@ -93,19 +96,23 @@ def audit(
 
     with Workers(jobs, place) as workers:
         facts = load(sides, workers)
+        options = Selection(suite, subject, place=place).options(chosen)
+        ran = about(sides, facts).model_copy(update={"options": options})
         findings = _measure(
             sides, stated, space, own, cases or 2000, seed, workers, Path(failures), progress
         )
         departures = results.examples(sides, workers, {subject.name for subject in chosen.subjects})
+    sentence = functools.partial(_sentence, stated, space, ran, hardware(facts, place))
     return Audit(
         **place._asdict(),
         claim=stated,
         domain=str(space),
         environment=facts,
         notes=results.notes(sides, facts),
-        findings=findings,
+        findings=[each.model_copy(update={"sentence": sentence([each])}) for each in findings],
+        about=ran,
         departures=departures,
-        sentence=_sentence(stated, space, place, findings),
+        sentence=sentence(findings),
     )
 
 
@@ -215,11 +222,7 @@ def _measure(
                 ),
                 sentence="",
             )
-            findings.append(
-                finding.model_copy(
-                    update={"sentence": _sentence(claim, domain, suite.place, [finding])}
-                )
-            )
+            findings.append(finding)
     return findings
 
 
@@ -273,7 +276,7 @@ def _save(case: Case | None, folder: Path) -> str | None:
     return str(file)
 
 
-def _sentence(claim: Claim, domain: Domain, place: Place, findings: list[Audited]) -> str:
+def _sentence(claim: Claim, domain: Domain, ran: About, where: str, findings: list[Audited]) -> str:
     """What the sample supports, with every figure rounded up."""
     largest: dict[str, float] = defaultdict(float)
     for finding in findings:
@@ -281,7 +284,8 @@ def _sentence(claim: Claim, domain: Domain, place: Place, findings: list[Audited
     cases = {finding.mode: finding.cases for finding in findings}
     bounds = ", ".join(f"{figure(rounded_up(gap))} in the {name}" for name, gap in largest.items())
     which = f"random {' and '.join(cases)} case"
+    sides = " and ".join(f"{name} ({ran.sides[name]})" for name in (claim.subject, claim.reference))
     return (
-        f"In {count(sum(cases.values()), which)} ({domain}) {place}, {claim.subject} and "
-        f"{claim.reference} differed by at most {bounds}."
+        f"In {count(sum(cases.values()), which)} ({domain}) {where}, {sides} differed by at most "
+        f"{bounds}."
     )

@@ -131,6 +131,8 @@ def run_gate(
     run = run.model_copy(
         update={
             "owner": gate.owner,
+            "search": run.search.model_copy(update={"fresh": fresh}),
+            "about": run.about.model_copy(update={"options": gate.selection.options(suite)}),
             "seconds": round(time.monotonic() - started, 1),
             "failures": [
                 _saved(gate, each.model_copy(update=advice), case, folder) for each, case in found

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fidelity import environment, suites
+from fidelity import environment, project, suites
 from fidelity.backends.call import ON_CPU, Place
 from fidelity.backends.subject import Source
 from fidelity.cases.case import Case
@@ -62,6 +62,18 @@ class Selection:
         first, *rest = suite.subjects
         python = str(self.python) if self.python else None
         return replace(suite, subjects=(replace(first, python=python), *rest)), owner
+
+    def options(self, suite: Suite) -> list[str]:
+        """The words that choose the same suite and subject in any checkout of the project."""
+        here, from_file = project.find(), str(self.suite).lower().endswith(".py")
+        name = here.name_of(Path(str(self.suite))) if from_file else suite.name
+        words = ["--suite", Path(name).name if name.startswith("..") else name]
+        if ":" in (self.subject or ""):
+            source = Source.parse(str(self.subject))
+            file = here.name_of(source.path)
+            file = source.path.name if file.startswith("..") else file
+            words += ["--subject", f"{source.framework}:{file}:{source.function}"]
+        return words + ["--scale", str(self.scale)] * bool(self.scale) + self.place.options
 
     def replay(self, file: Path) -> str:
         options = {"--suite": self.suite if str(self.suite).lower().endswith(".py") else None} | {

@@ -15,12 +15,13 @@ from fidelity.commands.gate import Gate, PathLike, Selection
 from fidelity.errors import CannotJudge
 from fidelity.ledger import append, policy, store
 from fidelity.ledger.run import Run, SuiteRun
-from fidelity.ledger.schema import BUILT_IN, Section, witness_name
-from fidelity.search import results
+from fidelity.ledger.schema import BUILT_IN, Sample, Section, witness_name
+from fidelity.search import about, results
 from fidelity.search.cluster import connect
 from fidelity.search.failures import trim_witnesses
 from fidelity.search.run import Progress, quiet
 from fidelity.search.tally import Tally
+from fidelity.search.workers import Workers
 
 
 def record(
@@ -58,7 +59,7 @@ def record(
         Gate(replace(selection, subject=None), gate.whole, book) if gate.owner == BUILT_IN else gate
         for gate in chosen
     ]
-    searches = []
+    searches, samples = [], {}
     with connect(jobs, scheduler, selection.place) as workers:
         for gate in gates:
             failed = _once_failed(gate, Path(failures))
@@ -68,6 +69,7 @@ def record(
             )
             if not found[1].failures:
                 trim_witnesses(gate.at_ceilings, workers, found[1])
+                samples[gate] = _samples(gate, found[0], workers)
             searches.append((gate, *found, failed))
     run = Run(command="record", suites=[search[1] for search in searches], skipped=skipped)
     if not run.passed:
@@ -79,6 +81,7 @@ def record(
         for gate, searched, tally, failed in searches:
             old = gate.section_in(latest)
             new = _section(gate, searched, tally, failed, old, witnesses)
+            new = new.model_copy(update={"samples": samples[gate]})
             renames += gate.renames(latest)
             loosened += policy.loosenings(old, new)
             changed += [] if policy.says_the_same(old, new) else [new]
@@ -112,6 +115,15 @@ def _declared(ledger: Path) -> list[str]:
         return []
     here.declare(ledger=name)
     return [f"named the ledger in {here.root / project.CONFIG}; commit both"]
+
+
+def _samples(gate: Gate, run: SuiteRun, workers: Workers) -> list[Sample]:
+    """They cost as much as a full search. A shorter one keeps the last, while no bit has moved."""
+    if (run.search.fresh or 0) >= gate.suite.record_cases:
+        calls = [(gate.at_ceilings, n) for n in range(len(gate.suite.samples))]
+        return [each for part in workers.map(about.samples, calls) for each in part]
+    same = all(row.key in gate.rows and gate.rows[row.key].bits == row.bits for row in run.results)
+    return gate.section.samples if gate.section and same else []
 
 
 def _once_failed(gate: Gate, folder: Path) -> list[Case]:
@@ -161,5 +173,6 @@ def _section(
         rows=rows,
         notes=list(gate.suite.notes),
         departures=run.departures,
+        about=run.about,
         regressions=list(dict.fromkeys(regressions)),
     )

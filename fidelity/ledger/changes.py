@@ -57,7 +57,7 @@ def between(name_a: str, a: Revision | Run, name_b: str, b: Revision | Run) -> D
             for side in (old, new)
         )
         for key in before | after:
-            what, rank = _compare(before.get(key), after.get(key), searched_alike)
+            what, rank = compare(before.get(key), after.get(key), searched_alike)
             if what:
                 figures = {"before": _figures(before.get(key)), "after": _figures(after.get(key))}
                 ranked.append((rank, Change(row=key.label(name[0]), what=what, **figures)))
@@ -90,7 +90,7 @@ def _figures(row: Row | None) -> Figures | None:
     return Figures(worst=row.score, tolerance=row.tolerance, typical=row.typical)
 
 
-def _compare(
+def compare(
     old: Row | None, new: Row | None, searched_alike: bool
 ) -> tuple[str, tuple[int, float]]:
     """What changed, and a rank that is highest for the worst news."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, computed_field, field_validator, model_validator
 
 from fidelity.errors import CannotJudge
-from fidelity.ledger.schema import Example, Model, Placed
+from fidelity.ledger.schema import About, Example, Model, Placed
 from fidelity.text import figure
 
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -117,6 +117,7 @@ class Audit(Placed):
     findings: list[Audited]
     departures: list[Example]
     sentence: str
+    about: About = About()
 
     @computed_field  # type: ignore[prop-decorator]
     @property

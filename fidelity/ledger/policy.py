@@ -67,7 +67,7 @@ def next_row(measured: Row, old: Row | None) -> Row:
         # Keeping the old limit stops a series of small losses from each passing unexplained.
         if limit and old.typical_limit and (measured.typical or 0) <= old.typical_limit:
             limit = min(limit, old.typical_limit)
-        if old.worst and old.worst.score == score:
+        if old.worst and old.worst.score == score and old.worst.departures is not None:
             worst = old.worst
     changes: dict[str, object] = {"tolerance": tolerance, "typical_limit": limit, "worst": worst}
     if measured.sharpness:
@@ -125,7 +125,8 @@ def says_the_same(old: Section | None, new: Section) -> bool:
             (row.key, row.scale, row.ceiling, row.tolerance, row.worst, row.typical, row.bits)
             for row in section.rows
         ]
-        return section.search.corpus, section.regressions, section.departures, section.notes, rows
+        words = section.departures, section.notes, section.about
+        return section.search.corpus, section.regressions, section.samples, words, rows
 
     if old is None or environment.differences(old.environment, new.environment):
         return False

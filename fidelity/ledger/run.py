@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import computed_field
 
 from fidelity.ledger.policy import FAILING, SEVERITY, Verdict
-from fidelity.ledger.schema import Example, Model, Placed, Row, Search, Worst
+from fidelity.ledger.schema import About, Example, Model, Placed, Row, Search, Worst
 
 
 class Result(Row):
@@ -95,6 +95,7 @@ class SuiteRun(Placed):
     notes: list[str] = []
     skipped: list[Skip] = []
     departures: list[Example] = []
+    about: About = About()
     changed_departures: list[str] = []
     """One sentence for each that is not as recorded."""
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fidelity.backends.call import ON_CPU, Place
 from fidelity.cases.case import Target
-from fidelity.suite import Key
+from fidelity.suite import Basis, Key
 
 FORMAT: Final = 2
 
@@ -47,6 +47,14 @@ class Worst(Model):
     values: dict[str, float]
     """Each subject's value at that element, and the oracle's."""
     witness: Witness | None = None
+    path: str | None = None
+    """The array that the element is in, or is a gradient of."""
+    departures: list[str] | None = None
+    """Those that the score excuses on this case. Format 1 does not say."""
+    expected: dict[str, float] = {}
+    """What a side's own rule gives at that element, where a departure holds it to that."""
+    raw: float | None = None
+    """The case's score if no departure were excused."""
 
 
 class Row(Model):
@@ -65,7 +73,9 @@ class Row(Model):
     scale: Literal["written", "measured"] | None = None
     """Whether the scale was written by hand or measured. Format 1 does not say."""
     ceiling: float
-    """From error analysis. No tolerance may pass it."""
+    """No tolerance may pass it."""
+    basis: Basis | None = None
+    """Where the ceiling comes from. Format 1 does not say."""
     tolerance: float
     """The highest score that passes."""
     worst: Worst | None
@@ -80,6 +90,10 @@ class Row(Model):
     cases: int
     departures: dict[str, int]
     """How many of those cases landed on each departure."""
+    raw: float | None = None
+    """The worst score if no departure were excused, where some case landed on one."""
+    absolute: float | None = None
+    """The largest absolute difference on any case, with nothing excused."""
     unjudged: dict[str, int] = {}
     """How many elements could not be judged, by reason."""
     histogram: dict[str, int] = {}
@@ -105,6 +119,46 @@ class Search(Model):
     shapes: int
     corpus: str
     """A digest of the frozen corpus. Typical errors compare only on the same corpus."""
+    fresh: int | None = None
+    """How many of the cases were fresh ones, which is what `--cases` sets."""
+
+
+class Known(Model):
+    """A departure in words."""
+
+    meaning: str
+    kind: str
+    subjects: list[str]
+
+
+class About(Model):
+    """What was compared, for a reader who does not have the code."""
+
+    version: str = ""
+    """Of sparx-fidelity."""
+    sides: dict[str, str] = {}
+    """What each name stands for, with versions."""
+    modes: dict[str, str] = {}
+    domain: str = ""
+    departures: dict[str, Known] = {}
+    options: list[str] = []
+    """The words of a command that choose this suite and subject."""
+
+
+class Sample(Model):
+    """One comparison on an ordinary case of the size that people use."""
+
+    mode: str
+    case: str
+    subject: str
+    reference: str
+    quantity: str
+    largest: float
+    """The largest magnitude in the quantity."""
+    absolute: float
+    """The largest difference, with nothing excused."""
+    score: float
+    """With nothing excused."""
 
 
 class Example(Model):
@@ -147,6 +201,8 @@ class Section(Placed):
     """Cases that once failed. Every later run replays them."""
     departures: list[Example] = []
     notes: list[str] = []
+    about: About = About()
+    samples: list[Sample] = []
 
     @property
     def key(self) -> tuple[str, str, Place]:

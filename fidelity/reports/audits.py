@@ -9,6 +9,14 @@ Table = tuple[str, Sequence[str], Sequence[Sequence[str]]]
 
 
 def headline(audit: Audit) -> str:
+    """The verdict, and whose it is: a claim may have been made about another package."""
+    claim, provider = audit.claim, audit.environment.get(audit.claim.subject)
+    ran = f"the {claim.subject} of {provider}" if provider else claim.subject
+    made = f"the claim of {claim.source}" if claim.source else "the claim"
+    return f"{_verdict(audit)}. That is {made}, tried on {ran} and {claim.reference}"
+
+
+def _verdict(audit: Audit) -> str:
     if audit.passed:
         cases = sum({finding.mode: finding.cases for finding in audit.findings}.values())
         return f"{audit.place}, not refuted in {count(cases, 'case')}"
@@ -37,7 +45,8 @@ def _share(found: Audited) -> str:
     return f"{found.broken:,} of {found.cases:,} ({low} to {high}%)"
 
 
-def tables(audit: Audit) -> list[Table]:
+def tables(audit: Audit, files: bool = True) -> list[Table]:
+    """`files` says whether to name the counterexamples."""
     findings = audit.findings
     own = list(findings[0].own_case)
     result: list[Table] = [
@@ -65,14 +74,20 @@ def tables(audit: Audit) -> list[Table]:
         ),
         (
             "Causes: each side's worst score against the oracle, in roundings",
-            ("mode", "quantity", *findings[0].scores, "explained by", "smallest counterexample"),
+            (
+                "mode",
+                "quantity",
+                *findings[0].scores,
+                "explained by",
+                *["smallest counterexample"] * files,
+            ),
             [
                 (
                     f.mode,
                     f.quantity,
                     *map(figure, f.scores.values()),
                     f.explanation,
-                    f.counterexample or "-",
+                    *[f.counterexample or "-"] * files,
                 )
                 for f in findings
             ],

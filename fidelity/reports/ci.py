@@ -1,6 +1,5 @@
 """A run for a CI system: a Markdown summary, and JUnit XML."""
 
-import re
 from collections.abc import Callable
 from xml.etree import ElementTree
 
@@ -8,7 +7,7 @@ from fidelity.ledger.claims import Audit
 from fidelity.ledger.policy import FAILING, SEVERITY
 from fidelity.ledger.run import Result, Run, SuiteRun
 from fidelity.reports import audits, sentences
-from fidelity.text import count, markdown, markdown_table, printable
+from fidelity.text import count, fenced, markdown, markdown_table, printable
 
 MOST_ROWS = 40
 
@@ -42,9 +41,7 @@ def _suite(run: SuiteRun) -> list[str]:
         notes = [*run.changed_departures, *sentences.observations(run)]
         lines += ["", *(f"- {markdown(note)}" for note in notes)]
     for failure in run.failures:
-        text = "\n".join(map(printable, sentences.failure_lines(failure)))
-        fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-        lines += ["", f"### {markdown(failure.row)}", "", fence, text, fence]
+        lines += ["", f"### {markdown(failure.row)}", "", *fenced(sentences.failure_lines(failure))]
     return lines
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from fidelity.ledger.policy import FAILING
 from fidelity.ledger.run import Failure, Location, Result, Run, SuiteRun
-from fidelity.ledger.schema import BUILT_IN, Row
-from fidelity.ledger.selftest import SelfTest
+from fidelity.ledger.schema import BUILT_IN, Row, Worst
+from fidelity.ledger.selftest import SelfTest, Trial
 from fidelity.suite import ORACLE
 from fidelity.text import count, figure, listed, told_apart
 
@@ -55,19 +55,43 @@ def scope(run: SuiteRun) -> str:
     return f"{run.suite}: {effort} in {run.seconds:.0f} s, {limits}"
 
 
-def failure_lines(failure: Failure) -> list[str]:
+def suite_line(run: SuiteRun) -> str:
+    verdicts = Counter(result.verdict for result in run.results).most_common()
+    rows = ", ".join(f"{number} {verdict}" for verdict, number in verdicts)
+    excused = {name for result in run.results for name in result.departures}
+    return f"{scope(run)}; rows: {rows}" + f"; {count(len(excused), 'departure')} excused" * bool(
+        excused
+    )
+
+
+def news(run: SuiteRun) -> list[str]:
+    """Of the observations on a suite whose rows hold, those that its reader does not know yet."""
+    if run.revision and run.verdict == "identical":
+        return [note for note in run.notes if "oracle" not in note]
+    if run.revision and any(result.typical for result in run.results):
+        return [*(note for note in run.notes if "oracle" not in note), *_movements(run)]
+    return [*run.notes, *reach(run.results)[1:]]
+
+
+def failure_lines(failure: Failure, replay: bool = True) -> list[str]:
     """Who is wrong, on what, by how much, and how to see it again."""
     found = failure.found
     lines = [*(failure.cause or [_blame(failure)])]
     lines += location_lines(failure.location) if failure.location else []
     lines.append(f"{'smallest ' if failure.file else ''}case: {found.case}")
     if not failure.fault:
-        values = "   ".join(f"{name} {value}" for name, value in told_apart(found.values).items())
+        values = "   ".join(f"{name} {value}" for name, value in values_of(found).items())
         lines.append(f"at {found.index}: {values}")
     if failure.also:
         lines.append(f"also broken: {count(len(failure.also), 'more row')} of this mode")
     lines += [failure.hint] if failure.hint else []
-    return lines + ([f"replay: {failure.replay}"] if failure.replay else [])
+    return lines + ([f"replay: {failure.replay}"] if failure.replay and replay else [])
+
+
+def values_of(worst: Worst) -> dict[str, str]:
+    """Each side's value at the worst element, and what a departure holds a side to."""
+    own = {f"{name}'s own rule": value for name, value in worst.expected.items()}
+    return told_apart(worst.values | own)
 
 
 def location_lines(place: Location) -> list[str]:
@@ -136,6 +160,22 @@ def result_line(result: Result) -> str:
     }[result.verdict]
 
 
+def drifted(run: SuiteRun) -> list[Result]:
+    """The worst first."""
+    rows = [result for result in run.results if result.verdict == "drifted"]
+    return sorted(rows, key=lambda row: -(row.typical or 0) / (row.recorded_typical or 1))
+
+
+def moved(before: Row | None, after: Row | None) -> list[tuple[str, str]]:
+    """Each figure of a row, with its earlier value if that was another."""
+    fields = {"worst score": "score", "tolerance": "tolerance", "typical error": "typical"}
+    rows = [row for row in (before, after) if row]
+    return [
+        (label, " → ".join(dict.fromkeys(figure(getattr(row, field), 3) for row in rows)))
+        for label, field in fields.items()
+    ]
+
+
 def observations(run: SuiteRun) -> list[str]:
     """What else a reader should know: departures, changed bits, and the likely cause."""
     lines = list(run.notes)
@@ -150,11 +190,19 @@ def observations(run: SuiteRun) -> list[str]:
         landed[name] += cases
     if landed:
         names = ", ".join(f"{name} ({cases:,})" for name, cases in landed.most_common())
-        lines.append(f"departures, each judged by that side's own rule: {names}")
+        raw = max(result.raw or 0 for result in run.results)
+        lines.append(
+            f"departures, each judged by that side's own rule: {names}"
+            + f"; with none excused, the worst score is {figure(raw)}" * bool(raw)
+        )
     lines += reach(run.results) if run.verdict != "broken" else []
     if run.revision is None or run.search.cases == 0 or not any(r.typical for r in run.results):
         return lines
-    verdicts = Counter(result.verdict for result in run.results)
+    return lines + _movements(run)
+
+
+def _movements(run: SuiteRun) -> list[str]:
+    lines, verdicts = [], Counter(result.verdict for result in run.results)
     if verdicts["within"]:
         lines.append(f"bits changed, at the same accuracy, in {count(verdicts['within'], 'row')}")
     if verdicts["improved"]:
@@ -225,6 +273,14 @@ def selftest_headline(test: SelfTest) -> str:
         f"{share('rewrite')} correct rewrites"
         + (f", highest detection floor {figure(max(floors))}" if floors else "")
     )
+
+
+def miss(trial: Trial) -> str:
+    if trial.role == "rewrite":
+        return f"the correct rewrite “{trial.name}” was rejected by {trial.caught_by}"
+    if trial.floor:
+        return f"“{trial.name}” is caught only from {figure(trial.floor)} on"
+    return f"“{trial.name}” was MISSED: its highest score was {figure(trial.score)}"
 
 
 def selftest_tables(test: SelfTest) -> list[tuple[tuple[str, ...], list[tuple[str, ...]]]]:

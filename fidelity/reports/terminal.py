@@ -1,6 +1,5 @@
 """Runs and diffs on a terminal. Colour is added only there, and never carries meaning alone."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -63,21 +62,33 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         )
 
 
-@functools.singledispatch
-def show(result: object) -> None:
-    """Print what a command returned."""
-    raise TypeError(result)
+def show(result: Run | Diff | SelfTest | Audit, tables: bool = False) -> None:
+    """Print what a command returned. A run's tables are left out unless asked for."""
+    if isinstance(result, Run):
+        _show_run(result, tables)
+    elif isinstance(result, Diff):
+        _show_diff(result)
+    elif isinstance(result, SelfTest):
+        _show_selftest(result)
+    else:
+        _show_audit(result)
 
 
-@show.register
-def _show_run(run: Run) -> None:
+def _show_run(run: Run, tables: bool) -> None:
+    said: set[str] = set()
     for suite in run.suites:
-        say(sentences.scope(suite), "bold")
-        (_show_case if run.command == "compare" else _show_search)(suite.results)
-        for line in sentences.observations(suite):
-            say(line)
+        whole = tables or run.command == "compare"
+        say(sentences.suite_line(suite), "bold red" if suite.verdict in FAILING else "bold")
+        moved = {r.key[:4] for r in suite.results if r.verdict not in ("identical", "within")}
+        rows = [result for result in suite.results if whole or result.key[:4] in moved]
+        (_show_case if run.command == "compare" else _show_search)(rows)
+        for line in sentences.observations(suite) if rows else sentences.news(suite):
+            if rows or line not in said:
+                say(f"  {line}")
+            said.add(line)
         _show_failures(suite)
-        say()
+        if rows:
+            say()
     for note in [*sentences.skips(run), *run.notes]:
         say(note)
     say(sentences.headline(run), "bold green" if run.passed else "bold red")
@@ -113,7 +124,17 @@ def _show_search(results: list[Result]) -> None:
 
 
 def _show_case(results: list[Result]) -> None:
-    header = ("mode", "target", "compared", "quantity", "score", "limit", "absolute", "verdict")
+    header = (
+        "mode",
+        "target",
+        "compared",
+        "quantity",
+        "score",
+        "limit",
+        "absolute",
+        "nothing\nexcused",
+        "verdict",
+    )
     rows = [
         (
             result.mode,
@@ -123,11 +144,12 @@ def _show_case(results: list[Result]) -> None:
             figure(result.score),
             figure(result.tolerance),
             figure(result.worst.absolute if result.worst else None),
+            figure(result.raw),
             result.verdict,
         )
         for result in results
     ]
-    table(header, rows, (4, 5, 6))
+    table(header, rows, (4, 5, 6, 7))
 
 
 def _show_failures(run: SuiteRun) -> None:
@@ -149,7 +171,6 @@ def _show_failures(run: SuiteRun) -> None:
         say(f"and {count(len(others) - MOST_LISTED, 'more row')}; --json lists every row")
 
 
-@show.register
 def _show_diff(diff: Diff) -> None:
     moved = f"{count(len(diff.changes), 'row')} moved, {diff.unchanged} did not"
     say(f"{diff.before} -> {diff.after}: {moved}", "bold")
@@ -170,7 +191,6 @@ def _show_diff(diff: Diff) -> None:
         table(("row", *fields, "change"), rows, (1, 2, 3))
 
 
-@show.register
 def _show_selftest(test: SelfTest) -> None:
     for header, rows in sentences.selftest_tables(test):
         table(header, rows)
@@ -178,7 +198,6 @@ def _show_selftest(test: SelfTest) -> None:
     say(sentences.selftest_headline(test), "bold green" if test.passed else "bold red")
 
 
-@show.register
 def _show_audit(audit: Audit) -> None:
     for line in audits.preamble(audit):
         say(line)

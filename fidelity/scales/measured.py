@@ -28,7 +28,7 @@ LOST = "lost in the reference's own rounding"
 
 def oracle(quantities: Mapping[str, str], name: str = ORACLE) -> Oracle:
     """`name` is the reference's, unless the suite's reference is an independent third function."""
-    return Oracle(exact, quantities, CEILING, "measured", name)
+    return Oracle(exact, quantities, CEILING, "measured", name, basis="measured")
 
 
 def exact(

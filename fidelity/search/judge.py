@@ -1,7 +1,8 @@
 """Run a batch of cases through every subject and the oracle, and score each element."""
 
+import copy
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,6 +31,12 @@ class Finding(NamedTuple):
     scores: dict[str, float]
     """Each subject's worst score against the oracle on this case."""
     fault: str | None
+    path: str = ""
+    departures: Sequence[str] = ()
+    """Those that the score excuses. `raw` is the score without them."""
+    raw: float = 0
+    expected: Mapping[str, float] = {}
+    """What a side's own rule gives at the worst element."""
 
 
 @piecewise
@@ -48,7 +55,9 @@ class Side:
         self.shape, self.loss = value.shape[1:], exact.loss
         self.ran = np.array([answer is not None for answer in answers])
         self.faults = {n: answer for n, answer in enumerate(answers) if isinstance(answer, str)}
-        self.departures: Counter[str] = Counter()
+        self.path, self.landed = path, [list[str]() for _ in answers]
+        """For each case, the departures that it lands on."""
+        self.defined: Side | None = None
         self.notes = {note for a in answers if isinstance(a, Answer) for note in a.notes}
         self.notes.update(exact.notes)
         usable = {}
@@ -83,6 +92,15 @@ class Side:
             why: flat(mask) & answered[:, None] for why, mask in exact.unjudged.items()
         }
 
+    @property
+    def unexcused(self) -> "Side":
+        """The same, held to the definition alone."""
+        return self.defined or self
+
+    @property
+    def departures(self) -> Counter[str]:
+        return Counter(name for names in self.landed for name in names)
+
     def scores(self, error: np.ndarray, scale: np.ndarray, unit: float) -> np.ndarray:
         scores = _scores(error, scale, unit)
         for mask in self.unjudged.values():
@@ -103,20 +121,42 @@ class Scores:
         self.side = side = self.sides[self.key.subject]
         self.peer = peer = self.sides.get(self.key.reference)
         self.ran = side.ran if peer is None else side.ran & peer.ran
-        if peer is None:
-            self.elements = side.scores(side.error, side.scale, self.key.target.unit)
-        else:
-            # Subtracting the errors, not the values, takes out what a departure accounts for.
-            scale = np.maximum(side.scale, peer.scale)
-            self.elements = side.scores(side.error - peer.error, scale, self.key.target.unit)
-            for mask in peer.unjudged.values():
-                self.elements[mask] = 0
+        self.elements = self._scores(side, peer)
         self.worst = np.where(self.ran, self.elements.max(axis=1), 0)
+        self.raw = self.worst
+        """With no departure excused."""
+        plain, plain_peer = side.unexcused, peer and peer.unexcused
+        if plain is not side or plain_peer is not peer:
+            self.raw = np.where(self.ran, self._scores(plain, plain_peer).max(axis=1), 0)
+
+    def _scores(self, side: Side, peer: Side | None) -> np.ndarray:
+        if peer is None:
+            return side.scores(side.error, side.scale, self.key.target.unit)
+        # Subtracting the errors, not the values, takes out what a departure accounts for.
+        scale = np.maximum(side.scale, peer.scale)
+        elements = side.scores(side.error - peer.error, scale, self.key.target.unit)
+        for mask in peer.unjudged.values():
+            elements[mask] = 0
+        return elements
+
+    @property
+    def difference(self) -> np.ndarray:
+        """With no departure excused."""
+        side, peer = self.side.unexcused, self.peer
+        with np.errstate(invalid="ignore"):
+            return side.error if peer is None else side.got - peer.got
+
+    @property
+    def absolute(self) -> float:
+        """The largest difference in any case, NaN apart."""
+        rows = self.difference if self.ran.all() else self.difference[self.ran]
+        ends = [extreme.reduce(rows, None, initial=0) for extreme in (np.fmin, np.fmax)]
+        return float(np.abs(ends).max())
 
     def finding(self, n: int) -> Finding:
         """The details of case `n`."""
         side, peer, at = self.side, self.peer, int(self.elements[n].argmax())
-        difference = side.error[n] if peer is None else side.got[n] - peer.got[n]
+        difference = self.difference[n]
         judged = ~np.logical_or.reduce([mask[n] for mask in side.unjudged.values()])
         ends = [extreme(difference, initial=0, where=judged) for extreme in (np.min, np.max)]
         present = {name: other for name, other in self.sides.items() if other.ran[n]}
@@ -126,7 +166,11 @@ class Scores:
             absolute=float(np.nan_to_num(np.abs(ends).max(), nan=np.inf, posinf=np.inf)),
             element=tuple(int(i) for i in np.unravel_index(at, side.shape)),
             values={name: float(other.got[n, at]) for name, other in present.items()}
-            | {"exact" if self.oracle == ORACLE else self.oracle: float(side.exact[n, at])},
+            | {
+                "exact" if self.oracle == ORACLE else self.oracle: float(
+                    side.unexcused.exact[n, at]
+                )
+            },
             scores={
                 name: float(self.worst[n])
                 if other is side and peer is None
@@ -134,6 +178,14 @@ class Scores:
                 for name, other in present.items()
             },
             fault=side.faults.get(n) or (peer.faults.get(n) if peer else None),
+            path=side.path,
+            departures=list(dict.fromkeys(side.landed[n] + (peer.landed[n] if peer else []))),
+            raw=float(self.raw[n]),
+            expected={
+                name: float(other.exact[n, at])
+                for name, other in present.items()
+                if other.exact is not other.unexcused.exact and other.landed[n]
+            },
         )
 
 
@@ -167,7 +219,8 @@ def judge_on(
             causes = [answer for answer in answers[subject] if isinstance(answer, str)][:1]
             notes[subject] = {f"could not be run in float64: {cause}" for cause in causes}
             answers[subject] = [a if isinstance(a, Answer) else None for a in answers[subject]]
-    exact = dict(oracle.exact(suite, cases, target, answers))
+    defined = oracle.exact(suite, cases, target, answers)
+    exact = dict(defined)
     for subject, departures in landed.items():
         for rule in dict.fromkeys(d.rule for d in departures if d and d.rule):
             among = [n for n, d in enumerate(departures) if d and d.rule is rule]
@@ -181,7 +234,9 @@ def judge_on(
         for subject, given in answers.items():
             sides[subject.name] = side = Side(path, given, exact[subject][path])
             side.notes |= notes.get(subject, set())
-            side.departures.update(d.name for d in landed[subject] if d)
+            side.landed = [[d.name] if d else [] for d in landed[subject]]
+            if exact[subject] is not defined[subject]:
+                side.defined = Side(path, given, defined[subject][path])
             for departure in () if target.lifted else suite.departures:
                 _allow(suite, departure, subject, quantity, cases, side)
         for subject, reference in suite.pairs(mode, target):
@@ -234,5 +289,7 @@ def _allow(
     ):
         calls = (suite.call_on(case).changed(lambda array: array.astype(float)) for case in cases)
         factors = np.array([loss.factor(*call.arguments.values()) for call in calls])
+        side.defined = side.defined or copy.copy(side)
         side.scale = side.scale * np.maximum(factors, 1)[:, None]
-        side.departures += Counter({loss.name: int((factors > 2).sum())})
+        for n in np.flatnonzero(factors > 1):
+            side.landed[n].append(loss.name)

@@ -9,6 +9,7 @@ from fidelity.errors import CannotJudge
 from fidelity.ledger import policy
 from fidelity.ledger.run import Result, SuiteRun
 from fidelity.ledger.schema import BUILT_IN, Example, Row, Search, Worst
+from fidelity.search.about import about
 from fidelity.search.judge import Finding
 from fidelity.search.tally import RowTally, Tally, digest
 from fidelity.search.workers import Workers
@@ -23,6 +24,10 @@ def worst(suite: Suite, finding: Finding) -> Worst:
         case=suite.inputs.describe(finding.case),
         index=list(finding.element),
         values=finding.values,
+        path=finding.path,
+        departures=list(finding.departures),
+        expected=dict(finding.expected),
+        raw=policy.rounded(finding.raw) if finding.departures else None,
     )
 
 
@@ -35,6 +40,9 @@ def row(suite: Suite, key: Key, tally: RowTally) -> Row:
         **key.fields(),
         scale=suite.oracles[key.mode].scale,
         ceiling=suite.ceiling(key),
+        basis=suite.oracles[key.mode].basis,
+        raw=policy.rounded(tally.raw) if tally.departures else None,
+        absolute=policy.rounded(tally.absolute),
         tolerance=limit,
         worst=found,
         typical=tally.typical and policy.rounded(tally.typical),
@@ -138,6 +146,7 @@ def suite_run(
         results=verdicts(suite, tally, recorded),
         failures=[],
         notes=[*notes(suite, facts), *findings(tally)],
+        about=about(suite, facts),
     )
 
 

@@ -30,6 +30,9 @@ class RowTally:
     """The smallest case that scored over the row's limit."""
     finest: float = math.inf
     """The smallest relative error that scored 1 in any element."""
+    raw: float = 0
+    absolute: float = 0
+    """Those two are the highest score and difference with no departure excused."""
     loss: tuple[float, str] | None = None
     log_errors: list[float] = field(default_factory=list)
     digests: list[str] = field(default_factory=list)
@@ -48,6 +51,8 @@ class RowTally:
             return
         self.cases += int(ran.sum())
         self.elements += int(ran.sum()) * side.got.shape[1]
+        self.raw = max(self.raw, float(scores.raw.max()))
+        self.absolute = max(self.absolute, scores.absolute)
         self.histogram.update(octaves(scores.worst[ran]))
         for trait, bins in traits.items():
             self._raise(trait, zip(bins, scores.worst.tolist(), strict=True))
@@ -99,6 +104,7 @@ class RowTally:
         for trait, profile in other.profiles.items():
             self._raise(trait, profile.items())
         self.finest = min(self.finest, other.finest)
+        self.raw, self.absolute = max(self.raw, other.raw), max(self.absolute, other.absolute)
         self.loss = max(filter(None, (self.loss, other.loss)), default=None)
         worst = filter(None, (self.worst, other.worst))
         self.worst = max(worst, key=lambda found: (found.score, -found.case.size), default=None)

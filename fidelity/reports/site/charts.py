@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fidelity.ledger.run import Location
-from fidelity.ledger.schema import Revision, Row
+from fidelity.ledger.schema import Row
+from fidelity.reports.site.history import Move
 from fidelity.text import figure
 
 LEFT, RIGHT, TOP, BOTTOM = 46, 368, 10, 180
@@ -23,7 +24,9 @@ class Chart(NamedTuple):
 
 
 class _Axis:
-    def __init__(self, values: Iterable[float], log: bool, start: float, end: float) -> None:
+    def __init__(
+        self, values: Iterable[float], log: bool, start: float, end: float, whole: bool = False
+    ) -> None:
         self.log, self.start, self.end = log, start, end
         placed = [math.log10(v) if log else v for v in values]
         low, high = (math.floor(min(placed)) if log else 0), max(placed)
@@ -32,6 +35,7 @@ class _Axis:
         else:
             decade = 10 ** math.floor(math.log10(high / 4 or 1))
             step = next(decade * n for n in (1, 2, 5, 10) if decade * n * 5 >= high)
+            step = max(step, 1) if whole else step
         self.marks = [low + step * n for n in range(max(1, math.ceil((high - low) / step)) + 1)]
 
     def place(self, value: float) -> float:
@@ -57,7 +61,7 @@ def chart(
     if not drawn:
         return []
     xs, ys = zip(*(point for points in drawn.values() for point in points), strict=True)
-    x, y = _Axis(xs, log_x, LEFT, RIGHT), _Axis(ys, log_y, BOTTOM, TOP)
+    x, y = _Axis(xs, log_x, LEFT, RIGHT, whole=True), _Axis(ys, log_y, BOTTOM, TOP)
     placed: dict[str, Points] = {
         name: [(x.place(a), y.place(b)) for a, b in points] for name, points in drawn.items()
     }
@@ -107,17 +111,22 @@ def of_location(place: Location) -> list[Chart]:
     return chart(labels, series, False, True)
 
 
-def of_history(revisions: Sequence[Revision]) -> list[Chart]:
-    """For each section, the highest tolerance and the highest score of each revision."""
-    charts = []
-    for section in revisions[-1].sections:
-        held = [(r.number, s.rows) for r in revisions if (s := r.section(*section.key))]
-        series = {
-            "worst score": [(n, max(row.score or 0 for row in rows)) for n, rows in held],
-            "tolerance": [(n, max(row.tolerance for row in rows)) for n, rows in held],
-        }
-        if len({id(rows) for _, rows in held}) > 1:
-            charts += chart(
-                (section.suite, "revision", "highest, in roundings"), series, False, False
-            )
-    return charts
+def of_moves(moves: Sequence[Move], head: int) -> list[Chart]:
+    """One row over the revisions. A figure stands until the revision that changes it."""
+    ends = [*(move.revision.number for move in moves[1:]), head]
+
+    def line(field: str) -> Points:
+        return [
+            (number, getattr(move.after, field, None) or 0)
+            for move, end in zip(moves, ends, strict=True)
+            for number in (move.revision.number, end)
+        ]
+
+    if not moves or moves[0].revision.number == head:
+        return []
+    limits = {"worst score": line("score"), "tolerance": line("tolerance")}
+    typical = {"typical error": line("typical"), "where drift begins": line("typical_limit")}
+    return [
+        *chart(("The worst case", "revision", "roundings"), limits, False, False),
+        *chart(("Everyday cases", "revision", "roundings"), typical, False, False),
+    ]

@@ -11,6 +11,7 @@ from fidelity.backends.call import Call
 from fidelity.backends.subject import Subject
 from fidelity.errors import CannotJudge
 from fidelity.suite import Departure
+from fidelity.suites.delayed_dense.meanings import MEANINGS
 from fidelity.suites.delayed_dense.rules import INEXPRESSIBLE
 from fidelity.suites.delayed_dense.shape import parameter_dtype
 
@@ -44,7 +45,8 @@ def _shortfall(response: np.ndarray) -> float:
 
 def _known(name: str, kind: str, case: str, right: str, digits: int = 4, kinds: Any = ()) -> Any:
     """`digits` of each number are compared."""
-    return Departure(name, kind=kind, case=case, right=right, kinds=dict(kinds)), digits
+    told = {"kind": kind, "case": case, "right": right, "meaning": MEANINGS[name]}
+    return Departure(name, kinds=dict(kinds), **told), digits  # type: ignore[arg-type]
 
 
 _SETUPS = {

@@ -121,7 +121,7 @@ def _higher(
 
 
 # Two differentiations, each with the roundings of a term.
-_HIGHER = Oracle(_higher, HIGHER, 2 * scale.ROUNDINGS_PER_TERM)
+_HIGHER = Oracle(_higher, HIGHER, 2 * scale.ROUNDINGS_PER_TERM, basis="derived")
 
 SUITE = Suite(
     "delayed-dense-extended",
@@ -157,4 +157,12 @@ SUITE = Suite(
     libraries=("DCLS",),
     check_cases=500,
     record_cases=30_000,
+    modes={
+        WIDTHS: "training, with a width for each synapse",
+        DERIVATIVES: "forward mode, second derivatives and the gradient in the width",
+        STREAMED: "the input arrives in chunks",
+        STRIDED: "torch's tensors are not contiguous",
+        GAUSSIAN: "training, in half precision or without jit",
+        DEPLOYED: "inference, in half precision",
+    },
 )

@@ -38,6 +38,16 @@ class LayerInputs(Inputs):
         self.layouts, self.stated = layouts, stated
         self.everyday, self.small = (12, 2, 4, 5, 7), (24, 4, 8, 8, 26)
 
+    def __str__(self) -> str:
+        most = [*(most for _, most in self.ends)]
+        delays = "within range" if self.stated else "at whole steps, at ties and out of range"
+        return (
+            f"up to {most[0]:,} steps, a batch of {most[1]}, {most[2]:,} inputs, {most[3]:,} "
+            f"outputs and {most[4]} lags, though not all at once; impulses, spikes, counts and "
+            f"dense values over many decades; delays {delays}; widths (sigma) from "
+            f"{0.27 if self.stated else 0.01} up"
+        )
+
     def cost(self, layout: Layout) -> float:
         steps, batch, inputs, outputs, taps = shape = Shape(*layout.shape)
         numbers = taps * inputs * (3 * outputs + steps * batch) + 8 * steps * batch * outputs

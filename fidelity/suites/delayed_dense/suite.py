@@ -9,7 +9,7 @@ from typing import Any
 
 from fidelity.backends.call import Call
 from fidelity.backends.subject import Source, Subject
-from fidelity.cases.case import Case, Target
+from fidelity.cases.case import Case, Layout, Target
 from fidelity.ledger.schema import Row
 from fidelity.suite import Answers, Departure, Exact, Oracle, Suite
 from fidelity.suites.delayed_dense import corpus, examples, oracle, rules, scale, window
@@ -35,6 +35,14 @@ QUANTITIES = {
 DIFFERENTIATED = ("x", "kernel", "delay", "bias")
 METHODS = {DEFAULT: "auto", GAUSSIAN: "direct", DEPLOYED: "auto", GAUSSIAN + WINDOW: "spectral"}
 """How sparx runs in each mode."""
+MODES = {
+    DEFAULT: 'training as people run it: the default method="auto" picks a route by the sizes',
+    DEPLOYED: "inference, with each delay rounded to a whole step",
+    GAUSSIAN: 'training, with method="direct"',
+    GAUSSIAN
+    + WINDOW: 'training, with method="spectral", whose errors spread over a window of time',
+    DEPLOYED + WINDOW: "inference by a transform, whose errors spread over a window of time",
+}
 
 
 def call(case: Case) -> Call:
@@ -54,9 +62,12 @@ def _exact(
 _CEILINGS = dict.fromkeys(QUANTITIES, scale.ROUNDINGS_PER_TERM) | {
     "delay": scale.ROUNDINGS_PER_SLOPE
 }
-ELEMENT = Oracle(functools.partial(_exact, rules.DEFINITION), QUANTITIES, _CEILINGS)
+ELEMENT = Oracle(
+    functools.partial(_exact, rules.DEFINITION), QUANTITIES, _CEILINGS, basis="derived"
+)
 _WINDOW = replace(
     ELEMENT,
+    basis="measured",
     ceiling={k: n + window.FURTHER_ROUNDINGS * (k != "bias") for k, n in _CEILINGS.items()},
 )
 
@@ -105,6 +116,12 @@ def _audited(suite: Suite) -> Suite:
     return replace(suite, subjects=(ours, DCLS), oracles=oracles)
 
 
+def _at_the_papers_size(mode: str, sigma: float) -> Case:
+    """The first layer for SHD, on a whole batch of spikes."""
+    domain = LayerDomain(SUITE.inputs, {"sigma": sigma, "x": "spikes"})
+    return domain.sample(Layout(mode, Target(), (100, 256, 140, 256, 25)), (0,))
+
+
 def _upgrade(row: Row) -> Row | None:
     """Format 1 had a blunter window scale, so its limits mean nothing on this one."""
     return None if row.mode.endswith(WINDOW) else row
@@ -116,8 +133,13 @@ SPARX = Subject(
     peer="dcls",
     keywords={mode: {"method": method} for mode, method in METHODS.items()},
     lent=("sparx",),
+    title="sparx.nn.DelayedDense",
 )
-DCLS = Subject("dcls", Source("torch", LAYERS / "dcls_layer.py", "layer"))
+DCLS = Subject(
+    "dcls",
+    Source("torch", LAYERS / "dcls_layer.py", "layer"),
+    title="Dcls1d, in its versions gauss and (deployed) max",
+)
 
 SUITE = Suite(
     "delayed-dense",
@@ -140,4 +162,8 @@ SUITE = Suite(
     libraries=("DCLS",),
     check_cases=2000,
     record_cases=60_000,
+    modes=MODES,
+    samples=[
+        functools.partial(_at_the_papers_size, *each) for each in ((DEFAULT, 0.5), (DEPLOYED, 0))
+    ],
 )

@@ -65,7 +65,14 @@ SUITE = Suite(
         modes=("anywhere", "example"),
         targets=(Target("float64"),),
     ),
-    (Subject("javascript", Source("jax", SIDES, "in_javascript"), lent=("sparx",)),),
+    (
+        Subject(
+            "javascript",
+            Source("jax", SIDES, "in_javascript"),
+            lent=("sparx",),
+            title="the explorer page's arithmetic",
+        ),
+    ),
     {
         "anywhere": Oracle(_exact, QUANTITIES, _CEILINGS),
         "example": Oracle(
@@ -73,6 +80,7 @@ SUITE = Suite(
         ),
     },
     reference=Subject("sparx", Source("jax", SIDES, "in_sparx")),
+    modes={"example": "the page's own starting delays", "anywhere": "any delays and width"},
     check_cases=200,
     record_cases=10_000,
     notes=("the oracle here is sparx in float64, and a score of 1 is a difference of 1.1e-16",),

@@ -73,9 +73,15 @@ def _exact(
 
 HERE = Path(__file__).parent
 INPUTS = NeuronInputs("float32", "float64")
-JELLY = Subject("spikingjelly", Source("torch", HERE / "jelly_neuron.py", "neuron"))
+JELLY = Subject(
+    "spikingjelly", Source("torch", HERE / "jelly_neuron.py", "neuron"), title="its LIFNode"
+)
 SPARX = Subject(
-    "sparx", Source("jax", HERE / "sparx_neuron.py", "neuron"), JELLY.name, lent=("sparx",)
+    "sparx",
+    Source("jax", HERE / "sparx_neuron.py", "neuron"),
+    JELLY.name,
+    lent=("sparx",),
+    title="sparx.nn.LI and LIF",
 )
 
 SUITE = Suite(
@@ -83,11 +89,21 @@ SUITE = Suite(
     INPUTS,
     (SPARX, JELLY),
     dict.fromkeys(
-        MODES, Oracle(_exact, {"output": "output", "x": "input gradient"}, oracle.CEILING)
+        MODES,
+        Oracle(
+            _exact, {"output": "output", "x": "input gradient"}, oracle.CEILING, basis="derived"
+        ),
     ),
     reference=JELLY,
     call=lambda case: plain_call(INPUTS, case)._replace(keywords={"mode": case.layout.mode}),
     scales={"element": (NeuronInputs("float32"), "")},
     libraries=("spikingjelly",),
     record_cases=30_000,
+    modes={
+        "integrator": "a leaky integrator, which never fires",
+        "subtract": "firing takes the threshold off the membrane",
+        "subtract-detached": "as subtract, with no gradient through the reset",
+        "zero": "firing clears the membrane",
+        "zero-detached": "as zero, with no gradient through the reset",
+    },
 )

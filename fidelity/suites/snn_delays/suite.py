@@ -19,8 +19,17 @@ from fidelity.suite import Oracle, Plant, Suite
 from fidelity.suites.snn_delays import default, screen
 
 HERE = Path(__file__).parent
-TORCH = Subject("torch", Source("torch", HERE / "torch_network.py", "lock_step"))
-SPARX = Subject("sparx", Source("jax", HERE / "sparx_network.py", "lock_step"), lent=("sparx",))
+TORCH = Subject(
+    "torch",
+    Source("torch", HERE / "torch_network.py", "lock_step"),
+    title="our network of DCLS and SpikingJelly layers",
+)
+SPARX = Subject(
+    "sparx",
+    Source("jax", HERE / "sparx_network.py", "lock_step"),
+    lent=("sparx",),
+    title="sparx.models.SpikingMLP",
+)
 DEFECTS = (
     "biased running variance",
     "undetached reset",
@@ -171,12 +180,17 @@ SUITE = Suite(
             "measured",
             TORCH.name,
             _first_to_diverge,
+            "measured",
         ),
     },
     reference=TORCH,
     call=_call,
     plants=_plants,
     libraries=("DCLS", "spikingjelly"),
+    modes={
+        DEFAULT: "two passes in float32, at sizes where the default method is a transform",
+        TRAINING: "many optimiser steps in float64, on small networks",
+    },
     check_cases=8,
     record_cases=200,
     shrinks=False,  # another shape takes seconds to compile, and the first to diverge says more

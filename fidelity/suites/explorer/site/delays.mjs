@@ -5,9 +5,9 @@ export const START = [4, 16, 22];
 export const STEPS = 80;
 export const READ_AT = 50;
 export const MAX_DELAY = 45;
-const WEIGHT = 0.6;
+export const WEIGHT = 0.6;
 const KEPT = Math.exp(-1 / 4);
-const UPDATES = 260;
+export const UPDATES = 260;
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 export const clamp = (delay) => Math.min(Math.max(delay, 0), MAX_DELAY);
@@ -54,7 +54,10 @@ export function gradient(delays, sigma) {
   });
 }
 
-/** Adam at 0.6 climbs the reading while sigma falls from 8 to 0.5. The last state is deployed. */
+/**
+ * Adam at 0.6 climbs the reading while sigma falls from 8 to 0.5. The last state is deployed.
+ * `next(delays)` goes on from other delays.
+ */
 export function* learn(start) {
   let delays = start;
   const first = start.map(() => 0);
@@ -67,7 +70,7 @@ export function* learn(start) {
       const size = Math.sqrt(second[i] / (1 - 0.999 ** n)) + 1e-8;
       return clamp(delays[i] + (0.6 * first[i]) / (1 - 0.9 ** n) / size);
     });
-    yield { delays, sigma };
+    delays = (yield { delays, sigma, update: n }) ?? delays;
   }
-  yield { delays: delays.map(roundHalfEven), sigma: 0 };
+  yield { delays: delays.map(roundHalfEven), sigma: 0, update: UPDATES };
 }
