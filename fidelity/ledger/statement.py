@@ -118,7 +118,7 @@ def of(revisions: Sequence[Revision], section: Section) -> Statement:
     ]
     return Statement(
         f"{section.suite}: {lead.subject} and {lead.reference}",
-        _verdict(found, section.place),
+        _verdict(found, section.place) + _at_a_real_size(section),
         facts,
         found,
         samples,
@@ -154,6 +154,12 @@ def _verdict(found: list[Comparison], place: Place) -> str:
     if others and not lead.excused:
         text += ". Other figures below excuse known departures"
     return text + "."
+
+
+def _at_a_real_size(section: Section) -> str:
+    own = [each for each in section.samples if each.case == section.samples[0].case]
+    gaps = ", ".join(f"{upward(each.absolute)} in the {each.quantity}" for each in own)
+    return f" On one ordinary case ({own[0].case}), they differed by at most {gaps}." if own else ""
 
 
 def differences(section: Section | SuiteRun) -> list[Difference]:

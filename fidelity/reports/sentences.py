@@ -19,6 +19,7 @@ def headline(run: Run) -> str:
     places = dict.fromkeys(str(suite.place) for suite in run.suites)
     failures = [failure for suite in run.suites for failure in suite.failures]
     blamed = dict.fromkeys(failure.blamed for failure in failures if failure.blamed)
+    blamed |= dict.fromkeys(row.subject for suite in run.suites for row in drifted(suite))
     at_fault = [f"at fault: {', '.join(blamed)}"] * bool(blamed)
     return "; ".join([f"{_verdict(run)}, {' and '.join(places)}", *skipped, *basis(run), *at_fault])
 

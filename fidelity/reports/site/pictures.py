@@ -41,6 +41,7 @@ def of(array: np.ndarray, marked: dict[str, Sequence[int]]) -> Picture:
         if len(index) == array.ndim and all(i < n for i, n in zip(index, array.shape, strict=True))
     }
     caption = f"from {figure(float(array.min()))} to {figure(float(array.max()))}"
+    caption = caption if array.min() != array.max() else f"all {figure(float(array.min()))}"
     caption += f"; a cell is the largest of {across * down} elements" * (across * down > 1)
     marks = {name: (x // across, y // down) for name, (x, y) in places.items()}
     return Picture(caption, *values.shape, dict(cells), marks)  # type: ignore[call-arg]
