@@ -43,6 +43,13 @@ def describe(suite: Suite) -> dict[str, str]:
     return facts
 
 
+def same_machine(before: dict[str, str], after: dict[str, str]) -> bool:
+    """In all that decides the order of a sum, apart from the libraries' versions."""
+    names = ("cpu", "threads", "instruction set", *_SWITCHES)
+    devices = [name for name in before if name.endswith(" device")]
+    return all(before.get(name) == after.get(name) for name in (*names, *devices))
+
+
 def differences(before: dict[str, str], after: dict[str, str]) -> list[str]:
     """One line for each fact that changed. A library that only one run loaded is no change."""
     return [

@@ -17,6 +17,8 @@ from fidelity.cases.draws import integers, pick
 from fidelity.cases.files import CaseFile
 from fidelity.errors import CannotJudge
 
+GIVEN = "the given inputs"
+
 Recipe = Mapping[str, Any]
 """One of the options for each of `Inputs.choices`."""
 
@@ -265,7 +267,7 @@ class Inputs:
         }
         words = sizes + [f"{path} {' '.join(map(str, array))}" for path, array in short.items()]
         words = words if len(words) <= len(sizes) + 4 else sizes
-        return ", ".join(words) or "the given inputs"
+        return ", ".join(words) or GIVEN
 
     def __str__(self) -> str:
         """The domain in words."""

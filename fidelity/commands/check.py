@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fidelity import atomic
+from fidelity import atomic, environment
 from fidelity.backends.call import Place
 from fidelity.cases import files
 from fidelity.cases.case import Case
@@ -118,6 +118,11 @@ def run_gate(
         suite, workers, stored=stored, cases=fresh, seed=seed, facts=facts, progress=progress
     )
     rows = {key: row for key, row in gate.rows.items() if key.target.dtype not in obstacles}
+    # One dense case's typical error follows the order of its sums: 13 times, under SSE4.2.
+    elsewhere = gate.section and not environment.same_machine(gate.section.environment, facts)
+    if elsewhere and not suite.inputs.arrays and not ceilings:
+        rows = {key: row.model_copy(update={"typical_limit": None}) for key, row in rows.items()}
+        tally.notes["drift"] = "drift was not judged: its one case was recorded on other hardware"
     run = results.suite_run(
         suite, tally, facts, rows if gate.recorded and not ceilings else None, seed
     )

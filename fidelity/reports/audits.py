@@ -11,9 +11,9 @@ Table = tuple[str, Sequence[str], Sequence[Sequence[str]]]
 def headline(audit: Audit) -> str:
     """The verdict, and whose it is: a claim may have been made about another package."""
     claim, provider = audit.claim, audit.environment.get(audit.claim.subject)
-    ran = f"the {claim.subject} of {provider}" if provider else claim.subject
+    ran = f"{claim.subject} (from {provider})" if provider else claim.subject
     made = f"the claim of {claim.source}" if claim.source else "the claim"
-    return f"{_verdict(audit)}. That is {made}, tried on {ran} and {claim.reference}"
+    return f"{_verdict(audit)}. That is {made}, tried on {ran} against {claim.reference}"
 
 
 def _verdict(audit: Audit) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from fidelity.cases.inputs import GIVEN
 from fidelity.ledger.policy import FAILING
 from fidelity.ledger.run import Failure, Location, Result, Run, SuiteRun
 from fidelity.ledger.schema import BUILT_IN, Row, Worst
@@ -79,7 +80,8 @@ def failure_lines(failure: Failure, replay: bool = True) -> list[str]:
     found = failure.found
     lines = [*(failure.cause or [_blame(failure)])]
     lines += location_lines(failure.location) if failure.location else []
-    lines.append(f"{'smallest ' if failure.file else ''}case: {found.case}")
+    if found.case != GIVEN:
+        lines.append(f"{'smallest ' if failure.file else ''}case: {found.case}")
     if not failure.fault:
         values = "   ".join(f"{name} {value}" for name, value in values_of(found).items())
         lines.append(f"at {found.index}: {values}")

@@ -138,6 +138,11 @@ def test_a_model_is_gated_without_its_weights_in_the_ledger(tmp_path, monkeypatc
     write("(h := {}) + h.detach() * 3e-6 * (h.dtype == torch.float32)")
     verdicts = {result.verdict for result in fidelity.check(**options).suites[0].results}
     assert "drifted" in verdicts
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+        run = fidelity.check(**options)
+    assert run.passed
+    assert "drift was not judged" in str(run.suites[0].notes)
 
     write("{}.clamp(max=0.9) * 1")
     run = fidelity.check(**options)

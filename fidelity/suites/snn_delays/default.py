@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fidelity.backends.call import ON_CPU, Answer, Watch
+from fidelity.backends.call import ON_CPU, Answer, Arrays, Watch
 from fidelity.backends.rounding import LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
@@ -32,16 +32,32 @@ def exact(
     (case,) = cases
     call, unit = suite.call_on(case).lifted(target.dtype)._replace(place=ON_CPU), target.unit
     values = suite.reference.run(call).values
-    shaken = [
-        suite.reference.run(call, watch=Watch(target.dtype, unit, shake=1, seed=seed)).values
-        for seed in (0, 1)
-    ]
-    scales = {}
-    for path in suite.oracles[case.layout.mode].quantities:
-        # The lesser of the two, since a spike may have flipped in one.
-        moved = np.minimum(*(_peak(path, gap(run[path], values[path])) for run in shaken))
-        least = unit * _peak(path, np.abs(values[path])) + LIMITS[target.dtype][2]
-        scales[path] = np.full(1, unit) if path.endswith("spikes") else np.maximum(moved, least)
+    paths = suite.oracles[case.layout.mode].quantities
+    shaken: list[Arrays] = []
+
+    def scales_from(runs: int) -> Arrays:
+        """The middle run's, or the lesser of two, since a spike may have flipped in some."""
+        for seed in range(len(shaken), runs):
+            watch = Watch(target.dtype, unit, shake=1, seed=seed)
+            shaken.append(suite.reference.run(call, watch=watch).values)
+        scales = {}
+        for path in paths:
+            moved = np.sort([_peak(path, gap(run[path], values[path])) for run in shaken], 0)
+            least = unit * _peak(path, np.abs(values[path])) + LIMITS[target.dtype][2]
+            scale = np.maximum(moved[(runs - 1) // 2], least)
+            scales[path] = np.full(1, unit) if path.endswith("spikes") else scale
+        return scales
+
+    scales = scales_from(2)
+    given = [answer.values for (answer,) in answers.values() if isinstance(answer, Answer)]
+    # Where a window has few elements, one of two runs can barely move it by mere chance.
+    if any(
+        (gap(each[path], values[path]) > CEILING / 2 * scale).any()
+        for each in given
+        for path, scale in scales.items()
+        if path in each and each[path].shape == values[path].shape
+    ):
+        scales = scales_from(7)
 
     found: dict[Subject, dict[str, Exact]] = {}
     for subject, (answer,) in answers.items():
