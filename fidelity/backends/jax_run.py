@@ -97,7 +97,7 @@ def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile
         *dtypes,
         *fixed,
         call.differentiated,
-        call.outputs,
+        tuple(call.outputs),
         *call.keywords.items(),
     )
     if key not in _programs:

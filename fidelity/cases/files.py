@@ -13,7 +13,7 @@ from fidelity.errors import CannotJudge
 
 MAX_FILE_BYTES = 2**30
 """The most that a case file may hold once unpacked."""
-LABELS = ("suite", "mode", "dtype", "subject")
+LABELS = ("suite", "mode", "dtype", "subject", "refutes")
 
 
 def encode(case: Case, **labels: str) -> bytes:

@@ -213,10 +213,15 @@ def _measure(
                 broken=total.broken,
                 interval=wilson(total.broken, len(total.each)),
                 largest=max(seen),
-                counterexample=_save(next(filter(None, breaking), None), folder),
+                counterexample=_save(
+                    next(filter(None, breaking), None),
+                    folder,
+                    f"{tolerance} in the {mode} {quantity}",
+                ),
                 growth=growth,
                 exponent=_exponent(growth),
                 scores=total.scores,
+                raw=total.raw,
                 explanation=_explanation(
                     total, suite.ceiling(Key(mode, domain.target, "", ORACLE, quantity)), suite
                 ),
@@ -264,10 +269,10 @@ def _explanation(total: Differences, ceiling: float, suite: Suite) -> str:
     return f"departure: {', '.join(sorted(total.departures))}" if total.departures else rounding
 
 
-def _save(case: Case | None, folder: Path) -> str | None:
+def _save(case: Case | None, folder: Path, claimed: str) -> str | None:
     if case is None:
         return None
-    data = files.encode(case)
+    data = files.encode(case, refutes=claimed)
     file = folder / f"counterexample-{witness_name(data)[:8]}.npz"
     try:
         atomic.write({file: data})

@@ -92,4 +92,9 @@ def compare(
             "notes": [*run.notes, chosen.inputs.describe(case), *notes],
         }
     )
-    return Run(command="compare", suites=[gate.against_ledger(run) if replay else run])
+    told = [
+        f"an audit saved this case for breaking a claimed bound of {claimed}: see the column "
+        "absolute. The verdict below says only whether the sides are right to rounding"
+        for claimed in filter(None, [contents.labels.get("refutes")])
+    ]
+    return Run(command="compare", suites=[gate.against_ledger(run) if replay else run], notes=told)

@@ -95,6 +95,8 @@ class Audited(Model):
     """The difference grows as size to this power."""
     scores: dict[str, float]
     """Each side's worst score against the oracle."""
+    raw: dict[str, float] = {}
+    """The same with no departure excused."""
     explanation: str
     sentence: str
 

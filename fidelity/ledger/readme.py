@@ -56,7 +56,9 @@ def _statement(section: Section, said: Statement) -> list[str]:
         cells = [row.mode, row.key.target, f"{row.subject} vs {row.reference}", f"{each.cases:,}"]
         cells += [statement.upward(each.score), each.ceiling, each.raw, *[each.absolute] * absolute]
         lines.append(f"{markdown_row(cells)} {_links(section, each.excused)} |")
-    if said.samples:
+    if absolute:
+        lines += ["", statement.ABSOLUTE]
+    else:
         lines += ["", "On one ordinary case of each kind at a real size, with nothing excused:", ""]
         lines += markdown_table(SAMPLE_HEADER, said.samples)
     if said.differences:
@@ -69,7 +71,7 @@ def _statement(section: Section, said: Statement) -> list[str]:
             lines.append(
                 mark + markdown_row((known.name, known.who, known.meaning, _example(known)))[2:]
             )
-    return [*lines, "", "To search again and write this statement:", "", *fenced([said.command])]
+    return [*lines, "", statement.REPEAT, "", *fenced([said.command])]
 
 
 def _example(difference: Difference) -> str:

@@ -89,7 +89,9 @@ class Row(Model):
     """A digest of the values that the subjects gave on the corpus."""
     cases: int
     departures: dict[str, int]
-    """How many of those cases landed on each departure."""
+    """How many cases landed on each departure."""
+    not_run: dict[str, int] = {}
+    """How many of those a side could not express. They are not among `cases`."""
     raw: float | None = None
     """The worst score if no departure were excused, where some case landed on one."""
     absolute: float | None = None

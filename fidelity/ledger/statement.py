@@ -41,9 +41,13 @@ class Comparison(NamedTuple):
         return list(dict.fromkeys(name for row in self.rows for name in excused(row)))
 
     @property
+    def not_run(self) -> dict[str, int]:
+        return {name: cases for row in self.rows for name, cases in row.not_run.items()}
+
+    @property
     def raw(self) -> str:
         """The score with nothing excused."""
-        if any(row.departures and row.raw is None for row in self.rows):
+        if any(excused(row) and row.raw is None for row in self.rows):
             return "not recorded"
         return upward(max(max(row.raw or 0, row.score or 0) for row in self.rows))
 
@@ -55,7 +59,8 @@ class Comparison(NamedTuple):
     @property
     def ceiling(self) -> str:
         ends = dict.fromkeys(figure(f(row.ceiling for row in self.rows)) for f in (min, max))
-        return f"{' to '.join(ends)}, {self.first.basis or 'basis not recorded'}"
+        span = " to ".join(ends) + " by quantity" * (len(ends) > 1)
+        return f"{span}, {self.first.basis or 'basis not recorded'}"
 
 
 class Difference(NamedTuple):
@@ -83,6 +88,8 @@ class Statement(NamedTuple):
     command: str
 
 
+ABSOLUTE = "An absolute difference grows with the values, which in a search span many decades."
+REPEAT = "This searches again, along with the ledger's own cases, and writes the statement afresh:"
 SAMPLE_HEADER = ("case", "quantity", "largest value", "largest difference", "in roundings")
 
 
@@ -143,13 +150,17 @@ def _verdict(found: list[Comparison], place: Place) -> str:
     mode = f", mode {row.mode}," * (len({each.first.mode for each in found}) > 1)
     text = (
         f"On {count(lead.cases, 'case')} in {row.key.target}{mode} {place}, {row.subject} and "
-        f"{row.reference} differed by at most {upward(lead.score)} roundings"
+        f"{row.reference} differed by at most {upward(lead.score)} roundings, which is within "
+        f"what rounding explains"
     )
     if lead.excused:
         raw = lead.raw if lead.raw == "not recorded" else f"up to {lead.raw} roundings"
         text += f", once known departures are excused ({listed(lead.excused)}). "
         text += "Cases that land on none are within that figure as they are. "
         text += f"With none excused, the difference on the others is {raw}"
+    if lead.not_run:
+        text += f". A further {count(sum(lead.not_run.values()), 'case')} could not be run on both "
+        text += f"({listed([*lead.not_run])})"
     others = [each for each in found[1:] if each.excused and each.raw != "not recorded"]
     if others and not lead.excused:
         text += ". Other figures below excuse known departures"
@@ -166,7 +177,7 @@ def differences(section: Section | SuiteRun) -> list[Difference]:
     rows = section.rows if isinstance(section, Section) else section.results
     examples, told = {each.name: each for each in section.departures}, section.about.departures
     found = []
-    for name in dict.fromkeys([*examples, *told, *(n for row in rows for n in excused(row))]):
+    for name in dict.fromkeys([*examples, *told, *(n for row in rows for n in row.departures)]):
         example, known = examples.get(name), told.get(name)
         sides = dict.fromkeys(known.subjects, known.kind) if known and not example else {}
         if example:
@@ -179,7 +190,7 @@ def differences(section: Section | SuiteRun) -> list[Difference]:
 
 
 def excused(row: Row) -> list[str]:
-    return [*row.departures, *(name for name in row.unjudged if name == TIES.name)]
+    return [name for name, cases in row.departures.items() if cases > row.not_run.get(name, 0)]
 
 
 def options(section: Section | SuiteRun) -> list[str]:

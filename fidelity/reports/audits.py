@@ -12,8 +12,18 @@ def headline(audit: Audit) -> str:
     """The verdict, and whose it is: a claim may have been made about another package."""
     claim, provider = audit.claim, audit.environment.get(audit.claim.subject)
     ran = f"{claim.subject} (from {provider})" if provider else claim.subject
-    made = f"the claim of {claim.source}" if claim.source else "the claim"
-    return f"{_verdict(audit)}. That is {made}, tried on {ran} against {claim.reference}"
+    made = f", on the claim of {claim.source}" * bool(claim.source)
+    return f"{ran} against {claim.reference}{made}: {_verdict(audit)}"
+
+
+def known(audit: Audit) -> list[tuple[str, str, str]]:
+    departures = audit.about.departures.items()
+    return [(name, ", ".join(each.subjects), each.meaning) for name, each in departures]
+
+
+def _score(found: Audited, side: str) -> str:
+    raw = found.raw.get(side, 0)
+    return figure(found.scores[side]) + f" (raw {figure(raw)})" * (raw > found.scores[side])
 
 
 def _verdict(audit: Audit) -> str:
@@ -85,7 +95,7 @@ def tables(audit: Audit, files: bool = True) -> list[Table]:
                 (
                     f.mode,
                     f.quantity,
-                    *map(figure, f.scores.values()),
+                    *(_score(f, side) for side in f.scores),
                     f.explanation,
                     *[f.counterexample or "-"] * files,
                 )

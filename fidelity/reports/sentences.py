@@ -80,6 +80,8 @@ def failure_lines(failure: Failure, replay: bool = True) -> list[str]:
     found = failure.found
     lines = [*(failure.cause or [_blame(failure)])]
     lines += location_lines(failure.location) if failure.location else []
+    if failure.cause and failure.worst and failure.worst.case != found.case:
+        lines.append(f"that is on the worst case: {failure.worst.case}")
     if found.case != GIVEN:
         lines.append(f"{'smallest ' if failure.file else ''}case: {found.case}")
     if not failure.fault:
@@ -193,7 +195,7 @@ def observations(run: SuiteRun) -> list[str]:
         landed[name] += cases
     if landed:
         names = ", ".join(f"{name} ({cases:,})" for name, cases in landed.most_common())
-        raw = max(result.raw or 0 for result in run.results)
+        raw = max((max(r.raw, r.score or 0) for r in run.results if r.raw is not None), default=0)
         lines.append(
             f"departures, each judged by that side's own rule: {names}"
             + f"; with none excused, the worst score is {figure(raw)}" * bool(raw)

@@ -30,6 +30,7 @@ def of(suite: Suite, key: Key, worst: Finding, tied: bool) -> tuple[str | None, 
     (subject,) = (each for each in suite.subjects if each.name == key.subject)
     reference, path = Reference.of(suite, worst.case), suite.path(key)
     other, known = ("the oracle", key.subject) if oracle.name == ORACLE else (oracle.name, None)
+    known = known or (key.subject if math.isnan(worst.values[key.subject]) else None)
     amount = _amount(worst, key.subject)
     if tied:
         return None, [

@@ -26,6 +26,7 @@ class Differences:
     smallest: Case | None = None
     """The smallest case that breaks the bound."""
     scores: dict[str, float] = field(default_factory=dict)
+    raw: dict[str, float] = field(default_factory=dict)
     departures: set[str] = field(default_factory=set)
     """Those that a breaking case landed on."""
 
@@ -35,8 +36,8 @@ class Differences:
         self.departures |= other.departures
         cases = [case for case in (self.smallest, other.smallest) if case]
         self.smallest = min(cases, key=lambda case: case.size, default=None)
-        for name, score in other.scores.items():
-            self.scores[name] = max(score, self.scores.get(name, 0))
+        for ours, theirs in ((self.scores, other.scores), (self.raw, other.raw)):
+            ours |= {name: max(score, ours.get(name, 0)) for name, score in theirs.items()}
 
 
 def measure(suite: Suite, bounds: Bounds, cases: Sequence[Case]) -> dict[str, Differences]:
@@ -48,6 +49,7 @@ def measure(suite: Suite, bounds: Bounds, cases: Sequence[Case]) -> dict[str, Di
             continue
         if key.reference == ORACLE:
             found[key.quantity].scores[key.subject] = float(scores.worst.max())
+            found[key.quantity].raw[key.subject] = float(scores.raw.max())
         if (key.subject, key.reference) != (subject.name, subject.peer or ORACLE):
             continue
         reference = scores.peer.got if scores.peer else scores.side.exact
@@ -57,13 +59,9 @@ def measure(suite: Suite, bounds: Bounds, cases: Sequence[Case]) -> dict[str, Di
         breaking = [cases[n] for n in np.flatnonzero(~holds & scores.ran).tolist()]
         largest = np.nan_to_num(gap.max(axis=1), nan=np.inf, posinf=np.inf)[scores.ran]
         part = Differences(largest.tolist(), len(breaking), next(iter(breaking), None))
-        part.departures = {
-            each.name
-            for each in suite.departures
-            if each.covers
-            and {key.subject, key.reference} & {*each.subjects}
-            and any(map(each.covers, breaking))
-        }
+        sides = [*filter(None, (scores.side, scores.peer))]
+        broke = np.flatnonzero(~holds & scores.ran)
+        part.departures = {name for side in sides for n in broke for name in side.landed[n]}
         found[key.quantity].merge(part)
     return found
 

@@ -15,7 +15,7 @@ from fidelity.cases.case import Case, Target
 from fidelity.errors import CannotJudge
 from fidelity.scales import wide
 from fidelity.scales.reference import Reference
-from fidelity.suite import ORACLE, Departure, Exact, Key, Suite
+from fidelity.suite import ORACLE, TIES, Departure, Exact, Key, Suite
 
 
 class Finding(NamedTuple):
@@ -96,6 +96,18 @@ class Side:
     def unexcused(self) -> "Side":
         """The same, held to the definition alone."""
         return self.defined or self
+
+    def count_ties(self) -> None:
+        """Elements that go unjudged for a tie are excused too, so the raw score has them."""
+        if TIES.name in self.unjudged:
+            self.defined = copy.copy(self.unexcused)
+            self.defined.unjudged = {k: v for k, v in self.unjudged.items() if k != TIES.name}
+            for n in np.flatnonzero(self.unjudged[TIES.name].any(1)):
+                self.landed[n].append(TIES.name)
+
+    @property
+    def not_run(self) -> Counter[str]:
+        return Counter(name for n in np.flatnonzero(~self.ran) for name in self.landed[n])
 
     @property
     def departures(self) -> Counter[str]:
@@ -237,6 +249,7 @@ def judge_on(
             side.landed = [[d.name] if d else [] for d in landed[subject]]
             if exact[subject] is not defined[subject]:
                 side.defined = Side(path, given, defined[subject][path])
+            side.count_ties()
             for departure in () if target.lifted else suite.departures:
                 _allow(suite, departure, subject, quantity, cases, side)
         for subject, reference in suite.pairs(mode, target):

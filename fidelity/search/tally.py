@@ -37,6 +37,7 @@ class RowTally:
     log_errors: list[float] = field(default_factory=list)
     digests: list[str] = field(default_factory=list)
     departures: Counter[str] = field(default_factory=Counter)
+    not_run: Counter[str] = field(default_factory=Counter)
     unjudged: Counter[str] = field(default_factory=Counter)
     histogram: Counter[int] = field(default_factory=Counter)
     """Cases by the `octaves` of their score."""
@@ -47,6 +48,7 @@ class RowTally:
         side, ran = scores.side, scores.ran
         for each in filter(None, (side, scores.peer)):
             self.departures.update(each.departures)
+            self.not_run.update(each.not_run)
         if not ran.any():
             return
         self.cases += int(ran.sum())
@@ -98,6 +100,7 @@ class RowTally:
             "digests",
             "histogram",
             "departures",
+            "not_run",
             "unjudged",
         ):
             setattr(self, name, getattr(self, name) + getattr(other, name))

@@ -21,11 +21,8 @@ BUILT_IN = {
     "explorer": "explorer.suite",
 }
 DEFAULT = "delayed-dense"
-SITE = {
-    "delayed-dense": Path(__file__).parent / "delayed_dense" / "site",
-    "explorer": Path(__file__).parent / "explorer" / "site",
-}
-"""What a suite adds to the site of a ledger that records it."""
+SITE = {name: Path(__file__).parent / name.replace("-", "_") / "site" for name in BUILT_IN}
+"""What a suite adds to the site of a ledger that records it, if that folder exists."""
 
 
 class NotInstalled(CannotJudge):

@@ -139,4 +139,4 @@ def test_a_transform_is_told_about_the_window_scale_and_passes_on_it(cli):
     )
     words = ("check", "--subject", write_layer(transform), "--cases", 200)
     assert "--scale window" in cli(*words, expect=1)
-    assert "gaussian-window" in cli(*words, "--scale", "window")
+    assert "gaussian-window" in cli(*words, "--scale", "window", "--tables")

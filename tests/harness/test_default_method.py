@@ -45,8 +45,8 @@ def edit(monkeypatch):
     ("name", "careless", "quantity"),
     [
         ("is_tame", lambda x: np.True_, "input gradient"),
-        ("reached_steps", lambda y, *rest: y, "output"),
-        ("reached_lags", lambda overlap, x, y, lead, loops: overlap(x, y), "weight gradient"),
+        ("reached_steps", lambda y, *rest, branches: y, "output"),
+        ("meetings", lambda x, y, lead, loops: (np.True_, np.True_), "weight gradient"),
     ],
 )
 def test_the_gate_notices_a_careless_default(edit, name, careless, quantity):

@@ -27,7 +27,7 @@ def test_sparx_dcls_and_the_oracle_agree(mode, dtype, data):
         ("y / 0", "NaN or infinity"),
         ("y.double()", "returned dtype torch.float64"),
         ("y[None]", "returned shape"),
-        ("y.tolist()", "returned a tree of"),
+        ("y.tolist()", "gave no answer: returned"),
         ("1 / 0", "ZeroDivisionError"),
         ("exit(0)", "SystemExit"),
     ],

@@ -84,7 +84,7 @@ def test_the_statement_is_the_ledgers_and_says_what_it_excuses(site, page):
     expect(quote).to_contain_text(f"On {rows[0].cases:,} cases in float32, mode default")
     expect(quote).to_contain_text("With none excused")
     readme = (ROOT / "ledger" / "README.md").read_text()
-    assert quote.inner_text().splitlines()[0] in readme[:1500]
+    assert quote.inner_text().splitlines()[0] in readme[:1500].replace("\\", "")
     for words in ("DCLS 0.1.1", "sparx-fidelity 0.1.0", "batch 256, 140 x 256", "derived"):
         expect(page.locator("main")).to_contain_text(words)
     assert max(row.raw for row in rows) > 1000 * max(row.score for row in rows)
@@ -147,7 +147,7 @@ def test_a_drifted_run_leads_with_before_after_and_what_was_skipped(team, page):
     before, after, factor = (float(cell.split()[0]) for cell in cells[1:])
     assert factor == pytest.approx(after / before, rel=0.1)
     assert factor > 1.7
-    expect(page.locator("main")).to_contain_text("other was skipped")
+    expect(page.locator("main")).to_contain_text("not run: other")
     expect(page.locator("blockquote")).to_have_count(0)
     expect(page.locator("nav")).not_to_contain_text("Explorer")
     page.click(".more")
@@ -185,7 +185,8 @@ def test_the_audits_counterexamples_can_be_replayed(site, page, cli):
     expect(page.locator("blockquote")).to_contain_text("sparx-fidelity 0.1.0")
     expect(page.locator(".banner")).to_contain_text("claim of sparxml 0.1.1")
     shutil.copy(site / page.locator("a[download]").first.get_attribute("href"), ".")
-    assert "holds" in cli(*shlex.split(page.locator(".command code").first.inner_text())[1:])
+    output = cli(*shlex.split(page.locator(".command code").first.inner_text())[1:])
+    assert "breaking a claimed bound of 2.4e-7 in the gaussian output" in output
 
 
 def test_a_self_tests_misses_lead(tmp_path, page):

@@ -1,7 +1,7 @@
 """Where each thing is in the site, and the commands that work on its downloads."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePath
 
 from fidelity.ledger import statement
@@ -12,9 +12,11 @@ from fidelity.text import anchor
 
 
 class Links:
-    def __init__(self, sections: Sequence[Section], files: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, sections: Sequence[Section], files: Mapping[str, bytes], built_in: Collection[str]
+    ) -> None:
         """`files` are those that saved runs name, as far as they could be found."""
-        self.files = files
+        self.files, self.built_in = files, built_in
         self.rows = {(s.key, row.key) for s in sections for row in s.rows}
 
     def result(self, name: str) -> str:
@@ -39,6 +41,10 @@ class Links:
 
     def download(self, file: str | None) -> str | None:
         return PurePath(file).name if file and file in self.files else None
+
+    def is_built_in(self, of: Section | SuiteRun | Audit) -> bool:
+        suite, owner = (of.claim.suite, of.claim.subject) if isinstance(of, Audit) else _key(of)[:2]
+        return suite in self.built_in and ":" not in str(owner)
 
     def replay(self, of: Section | SuiteRun | Audit, file: str) -> str:
         """It names no ledger, since the reader may have none."""

@@ -44,7 +44,7 @@ class Contents(NamedTuple):
 def render(contents: Contents, folders: Mapping[str, Path]) -> Iterator[tuple[str, bytes]]:
     """Each file's name and content.
 
-    `folders` are the suites' own parts of the site. Each `.html` template there is a page,
+    `folders` are the built-in suites' own parts of the site. Each `.html` template there is a page,
     and `departures.txt` introduces the suite's departures.
     """
     ledger = contents.ledger
@@ -58,7 +58,7 @@ def render(contents: Contents, folders: Mapping[str, Path]) -> Iterator[tuple[st
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    links, history = Links(ledger.sections, contents.files), History(ledger.revisions)
+    links, history = Links(ledger.sections, contents.files, folders), History(ledger.revisions)
     templates.filters |= {"figure": figure, "count": count, "anchor": anchor}
     templates.globals |= {"links": links, "extras": extras, "has_history": bool(ledger.sections)}
     for module in (sentences, audits, charts, statement):
@@ -138,7 +138,7 @@ def _departures(contents: Contents, folders: Mapping[str, Path], links: Links) -
         for difference in statement.differences(section):
             told.setdefault((section.suite, difference.name), difference)
         for row in section.rows if isinstance(section, Section) else ():
-            for name in statement.excused(row):
+            for name in row.departures:
                 uses[section.suite, name].append((section, row))
     for (suite, name), difference in told.items():
         files = folders[suite].glob("departures.txt") if suite in folders else ()

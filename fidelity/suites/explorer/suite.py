@@ -25,6 +25,9 @@ QUANTITIES = {
 class ExplorerInputs(Inputs):
     kinds = recipes.BASIC
 
+    def __str__(self) -> str:
+        return "three delays from 0 to 45, and a width of 0 or from 0.5 to 8"
+
     def cook(self, layout: Layout, recipe: Mapping[str, Any], rng: RandomState) -> Case:
         if layout.mode == "example":
             return self.assemble(layout, {"delay": [4, 16, 22], "sigma": rng.choice([8, 2, 0.5])})

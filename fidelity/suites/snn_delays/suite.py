@@ -94,6 +94,14 @@ SIZES = {
 
 
 class NetworkInputs(Inputs):
+    def __str__(self) -> str:
+        return (
+            "two hidden layers on spike counts, without dropout. Drawn networks have 2 to 12 "
+            "inputs and neurons a layer, up to 5 classes, 25 lags, 40 steps and a batch of 6, and "
+            "take 8 to 24 optimiser steps in mode training. Mode default also has 32 inputs, "
+            "neurons and recordings, with 20 classes"
+        )
+
     def landmarks(self) -> Sequence[Layout]:
         shapes = (8, 9, 1, 3, 4, 5, 2, 5), (24, 14, 3, 6, 8, 7, 3, 25)
         return [
