@@ -109,8 +109,10 @@ def test_the_deployed_layer_is_one_kernel_and_can_still_be_exported():
 
 
 def on(platform, function, *arguments):
+    """A GPU's forms are only imitated here, so they are not worth optimising for the CPU."""
+    options = {"xla_backend_optimization_level": 0} if platform == "cuda" else None
     with forms_of(platform):
-        return jax.tree.leaves(jax.jit(function)(*arguments))
+        return jax.tree.leaves(jax.jit(function, compiler_options=options)(*arguments))
 
 
 def assert_alike(function, *arguments, within=1e-5):
