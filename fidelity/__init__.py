@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fidelity.cases.inputs import Input as Input
+    from fidelity.cases.input import Input as Input
     from fidelity.commands.audit import audit as audit
     from fidelity.commands.check import check as check
     from fidelity.commands.compare import compare as compare
@@ -34,7 +34,7 @@ _HOMES = {
     "audit": "commands.audit",
     "report": "commands.report",
     "init": "commands.init",
-    "Input": "cases.inputs",
+    "Input": "cases.input",
     "Operation": "operation.declare",
     "Departure": "suite",
     "Exact": "suite",

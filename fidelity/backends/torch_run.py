@@ -83,6 +83,14 @@ def _without_tf32(undo: ExitStack) -> None:
         change(owner, "fp32_precision", "tf32", "ieee")
 
 
+@contextmanager
+def _undoing() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.callback(AFTERWARDS.reset, AFTERWARDS.set(stack))
+        yield
+
+
+@_undoing()
 def differentiate(
     function: Callable[..., Any],
     call: Call,
@@ -90,17 +98,6 @@ def differentiate(
     cotangents: Mapping[str, torch.Tensor],
 ) -> tuple[dict[str, torch.Tensor], tuple[str, ...]]:
     """The values, and what `Answer.detached` is."""
-    with ExitStack() as stack:
-        stack.callback(AFTERWARDS.reset, AFTERWARDS.set(stack))
-        return _differentiate(function, call, tensors, cotangents)
-
-
-def _differentiate(
-    function: Callable[..., Any],
-    call: Call,
-    tensors: Mapping[str, torch.Tensor],
-    cotangents: Mapping[str, torch.Tensor],
-) -> tuple[dict[str, torch.Tensor], tuple[str, ...]]:
     with torch.enable_grad():
         varied = [tensors[path].requires_grad_() for path in call.differentiated]
         # Clones, since torch lets no function write into a leaf.

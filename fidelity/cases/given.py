@@ -8,7 +8,8 @@ import numpy as np
 
 from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.files import CaseFile
-from fidelity.cases.inputs import Input, Inputs
+from fidelity.cases.input import Input
+from fidelity.cases.inputs import Inputs
 from fidelity.errors import CannotJudge
 
 DIGEST = "given"

@@ -9,7 +9,7 @@ from fidelity.backends.call import Arrays, Call, Place
 from fidelity.backends.subject import Subject
 from fidelity.backends.trees import map_leaves
 from fidelity.cases.case import Case
-from fidelity.cases.inputs import Input
+from fidelity.cases.input import Input
 from fidelity.errors import CannotJudge
 from fidelity.operation import probe
 from fidelity.operation.sides import Sides

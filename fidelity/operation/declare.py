@@ -15,7 +15,8 @@ from fidelity.cases import draws, recipes
 from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.files import LABELS
 from fidelity.cases.given import DIGEST, Given
-from fidelity.cases.inputs import Input, Inputs, dtype_name
+from fidelity.cases.input import Input, dtype_name
+from fidelity.cases.inputs import Inputs
 from fidelity.errors import CannotJudge
 from fidelity.operation import probe
 from fidelity.operation.caller import PATTERN, Caller

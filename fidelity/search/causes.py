@@ -14,8 +14,9 @@ from fidelity.cases.case import Case
 from fidelity.errors import CannotJudge
 from fidelity.ledger.run import Location
 from fidelity.scales.reference import LIFTED_UNIT, Reference, gap, require_repeatable
-from fidelity.search.judge import Finding, judge_on
+from fidelity.search.judge import judge_on
 from fidelity.search.locate import locate
+from fidelity.search.scores import Finding
 from fidelity.suite import ORACLE, Key, Suite
 from fidelity.text import figure, told_apart
 

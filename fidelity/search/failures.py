@@ -8,7 +8,7 @@ from fidelity.cases.shrink import shrink
 from fidelity.ledger import policy
 from fidelity.ledger.run import Failure
 from fidelity.search import causes, judge, results
-from fidelity.search.judge import Finding
+from fidelity.search.scores import Finding
 from fidelity.search.tally import RowTally, Tally
 from fidelity.search.workers import Workers
 from fidelity.suite import TIES, Key, Suite

@@ -10,7 +10,7 @@ from fidelity.ledger import policy
 from fidelity.ledger.run import Result, SuiteRun
 from fidelity.ledger.schema import BUILT_IN, Example, Row, Search, Worst
 from fidelity.search.about import about
-from fidelity.search.judge import Finding
+from fidelity.search.scores import Finding
 from fidelity.search.tally import RowTally, Tally, digest
 from fidelity.search.workers import Workers
 from fidelity.suite import Key, Suite

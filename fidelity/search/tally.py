@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fidelity.backends.pieces import piecewise
-from fidelity.search.judge import Finding, Scores
+from fidelity.search.scores import Finding, Scores
 from fidelity.suite import Key
 
 EXACT_ENOUGH = 1e-6

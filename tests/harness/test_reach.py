@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from fidelity.cases.inputs import Input, Inputs
+from fidelity.cases.input import Input
+from fidelity.cases.inputs import Inputs
 
 SIZES = {"B": (1, 16), "T": (1, 130), "D": (1, 1024), "H": (2, 4)}
 ARRAYS = {"x": Input("B T D"), "y": Input("B T D"), "cotangent": Input("H", -1, 1)}

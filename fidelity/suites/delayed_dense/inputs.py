@@ -9,7 +9,8 @@ from numpy.random import RandomState
 
 from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.files import CaseFile
-from fidelity.cases.inputs import Input, Inputs
+from fidelity.cases.input import Input
+from fidelity.cases.inputs import Inputs
 from fidelity.suites.delayed_dense import corpus, files, recipes
 from fidelity.suites.delayed_dense.shape import Shape, assemble, is_deployed, replace
 

@@ -11,7 +11,8 @@ from fidelity.backends.call import UNIT
 from fidelity.backends.subject import Source, Subject
 from fidelity.cases import recipes
 from fidelity.cases.case import Case, Layout, Target
-from fidelity.cases.inputs import Input, Inputs
+from fidelity.cases.input import Input
+from fidelity.cases.inputs import Inputs
 from fidelity.suite import Answers, Exact, Oracle, Suite
 
 SIDES = Path(__file__).parent / "sides.py"

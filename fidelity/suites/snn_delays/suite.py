@@ -12,7 +12,8 @@ from fidelity.backends.call import Call
 from fidelity.backends.subject import Source, Subject
 from fidelity.cases import recipes
 from fidelity.cases.case import Case, Layout, Target
-from fidelity.cases.inputs import Input, Inputs
+from fidelity.cases.input import Input
+from fidelity.cases.inputs import Inputs
 from fidelity.scales import measured
 from fidelity.search.judge import judge
 from fidelity.suite import Oracle, Plant, Suite
