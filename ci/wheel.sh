@@ -11,6 +11,8 @@ trap 'rm -rf "$scratch"' EXIT
 "$scratch/venv/bin/pip" install --quiet --no-compile --constraint "$root/ci/constraints.txt" "$scratch"/dist/*.whl
 mkdir "$scratch/empty"
 cd "$scratch/empty"
-"$scratch/venv/bin/fidelity" check --suite delayed-dense --cases 0 --jobs 1
+# The whole gate has run from the checkout. These need both layers and all of the shipped ledger.
+"$scratch/venv/bin/fidelity" check --suite delayed-dense --subject dcls --cases 0 --jobs 1
+"$scratch/venv/bin/fidelity" compare "$root/ledger/claims/published.npz" >/dev/null
 "$scratch/venv/bin/fidelity" report --out "$scratch/site"
 test -z "$(ls -A)"

@@ -1,5 +1,6 @@
 """The commands. Each passes its options to the function of its name, imported only then."""
 
+import gc
 import sys
 import traceback
 from pathlib import Path
@@ -187,6 +188,7 @@ def init(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing makes many objects, and few are garbage
     try:
         app()
     except CannotJudge as error:
