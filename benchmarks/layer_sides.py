@@ -67,7 +67,11 @@ def sparx(shape: Sequence[int], sigma: float, **options: Any) -> Work:
     def deploy(x: Any, kernel: Any, delay: Any, *unused: Any) -> Any:
         return forward(x, kernel, delay, 0)
 
-    arguments = jax.device_put([*operands(shape), np.float32(sigma)])
+    x, kernel, delay, cotangent = operands(shape)
+    delay = {"axonal": delay[:, :1], "dendritic": delay[:1]}.get(
+        options.get("delay_type", ""), delay
+    )
+    arguments = jax.device_put([x, kernel, delay, cotangent, np.float32(sigma)])
     compiled = jax.jit(train if sigma else deploy).lower(*arguments).compile()
     return lambda: jax.block_until_ready(compiled(*arguments))
 

@@ -20,7 +20,7 @@ def in_sparx() -> sides.Work:
     from sparx.train import recipe
 
     model, key = SpikingMLP.snn_delays(), jax.random.key(0)
-    state = recipe.start(recipe.initial_variables(model, key, 140))
+    state = recipe.start(recipe.begin(model, key, 140)[0])
     arguments = (
         state,
         recipe.Batch(jax.device_put(X), LABELS, (100, 256)),
@@ -38,7 +38,8 @@ def in_sparx() -> sides.Work:
 def in_torch() -> sides.Work:
     import torch
 
-    from fidelity.suites.snn_delays.torch_network import Network, Trainer
+    from fidelity.suites.snn_delays.torch_network import Network
+    from fidelity.suites.snn_delays.torch_training import Trainer
 
     trainer = Trainer(Network((140, 256, 256, 20), 25, dropout=0.4).to(sides.device()), 150)
     x, labels = (torch.from_numpy(array).to(sides.device()) for array in (X, LABELS))

@@ -1,10 +1,13 @@
 """Recordings in the file format of the Spiking Heidelberg Digits (SHD)."""
 
+import contextlib
+import errno
 import gzip
-import io
 import os
+import shutil
+import tempfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -18,6 +21,8 @@ LONGEST_SECONDS = 20
 MOST_CLASSES = 10_000
 SOURCES = ("https://zenkelab.org/datasets/", "https://compneuro.net/datasets/")
 RETRIES = 2
+AT_A_TIME = 256
+"""Recordings whose events are in memory at once. SSC's take several gigabytes in all."""
 MD5 = {"train": "d47c9825dee33347913e8ce0f2be08b0", "test": "3062a80ec0c5719404d5b02e166543b1"}
 
 Binning = Literal["fixed", "events", "spikingjelly"]
@@ -42,6 +47,23 @@ class Recordings(_Labelled):
             x[: len(counts), n] = counts
         return x
 
+    def split(self, share: float) -> tuple["Recordings", "Recordings"]:
+        """The rest, and this share of each class. It is the same whatever the seed."""
+        if not 0 < share < 1:
+            raise ValueError(f"the share to hold out must be between 0 and 1, not {share}")
+        labels, held = class_numbers(self.labels), np.zeros(len(self.labels), bool)
+        order = np.random.RandomState(0).permutation(len(labels))
+        for members in (order[labels[order] == label] for label in np.unique(labels)):
+            held[members[: min(round(share * len(members)), len(members) - 1)]] = True
+        if not held.any():
+            raise ValueError(f"a share of {share} holds out none of {len(labels):,} recordings")
+        return self._part(np.flatnonzero(~held)), self._part(np.flatnonzero(held))
+
+    def _part(self, which: np.ndarray) -> "Recordings":
+        part = Recordings([self.counts[n] for n in which], self.labels[which])
+        part.reading = self.reading
+        return part
+
 
 def download_shd(
     split: str, folder: str | os.PathLike[str] | None = None, url: str | None = None
@@ -52,8 +74,27 @@ def download_shd(
     """
     if split not in MD5:
         raise ValueError(f"split must be 'train' or 'test', not {split!r}")
-    name = f"shd_{split}.h5.gz"
-    home, registry, problems = folder or pooch.os_cache("sparx"), {name: f"md5:{MD5[split]}"}, []
+    return _fetch(f"shd_{split}.h5.gz", MD5[split], folder, url)
+
+
+def download_ssc(
+    split: str, folder: str | os.PathLike[str] | None = None, url: str | None = None
+) -> Path:
+    """As `download_shd`, for Spiking Speech Commands, which also has a `"valid"` file.
+
+    The checksums are those that its publishers list.
+    """
+    if split not in ("train", "valid", "test"):
+        raise ValueError(f"split must be 'train', 'valid' or 'test', not {split!r}")
+    name, listing = f"ssc_{split}.h5.gz", _fetch("md5sums.txt", None, folder, url)
+    for words in map(str.split, listing.read_text(errors="replace").splitlines()):
+        if words[1:] == [name]:
+            return _fetch(name, words[0], folder, url)
+    raise ValueError(f"{listing} lists no checksum for {name}; delete it to fetch it again")
+
+
+def _fetch(name: str, md5: str | None, folder: Any, url: str | None) -> Path:
+    home, registry, problems = folder or pooch.os_cache("sparx"), {name: md5 and f"md5:{md5}"}, []
     for source in [url] if url else SOURCES:
         try:
             files = pooch.create(home, source, registry=registry, retry_if_failed=RETRIES)
@@ -70,33 +111,43 @@ def read_shd(
 ) -> Recordings:
     """Read an HDF5 file, plain or gzipped, as spike counts. See `bin_events` for the options."""
     try:
-        plain = h5py.is_hdf5(path)
-        with h5py.File(
-            path if plain else io.BytesIO(gzip.decompress(Path(path).read_bytes()))
-        ) as file:
-            if missing := [
-                key for key in ("spikes/times", "spikes/units", "labels") if key not in file
-            ]:
+        with _opened(path) as file:
+            keys = ("spikes/times", "spikes/units", "labels")
+            if missing := [key for key in keys if key not in file]:
                 raise ValueError(f"it has no {' or '.join(missing)}")
-            times, units, labels = (
-                file[key][:] for key in ("spikes/times", "spikes/units", "labels")
-            )
-        if not len(times) == len(units) == len(labels) > 0:
-            raise ValueError(
-                f"it has {len(times)} times, {len(units)} units and {len(labels)} labels"
-            )
-        labels = class_numbers(labels)
-        pairs = zip(times, units, strict=True)
-        counts = [bin_events(t, u, binning=binning, step_ms=step_ms, pool=pool) for t, u in pairs]
+            times, units, labels = file[keys[0]], file[keys[1]], file[keys[2]][:]
+            if not len(times) == len(units) == len(labels) > 0:
+                raise ValueError(
+                    f"it has {len(times)} times, {len(units)} units and {len(labels)} labels"
+                )
+            labels = class_numbers(labels)
+            counts = [
+                bin_events(*events, binning=binning, step_ms=step_ms, pool=pool)
+                for part in (slice(n, n + AT_A_TIME) for n in range(0, len(labels), AT_A_TIME))
+                for events in zip(times[part], units[part], strict=True)
+            ]
     except (FileNotFoundError, PermissionError):
         raise
-    except (OSError, EOFError, zlib.error):
+    except (OSError, EOFError, zlib.error) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise OSError(f"no room to unpack {path} in {tempfile.gettempdir()}") from None
         raise ValueError(f"{path} is truncated, or is neither HDF5 nor gzipped HDF5") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     recordings = Recordings(counts, labels)
     recordings.reading = {"binning": str(binning), "step_ms": float(step_ms), "pool": int(pool)}
     return recordings
+
+
+@contextlib.contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
+    with contextlib.ExitStack() as stack:
+        source: Any = path
+        if not h5py.is_hdf5(path):
+            source = stack.enter_context(tempfile.TemporaryFile())
+            with gzip.open(path) as packed:
+                shutil.copyfileobj(packed, source)
+        yield stack.enter_context(h5py.File(source, "r"))
 
 
 def class_numbers(labels: np.ndarray) -> np.ndarray:

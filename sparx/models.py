@@ -14,8 +14,9 @@ from jax.typing import ArrayLike
 from sparx import paper
 from sparx.conv.routes import Method
 from sparx.nn import LI, LIF, DelayedDense, stream
-from sparx.nn.arguments import asked_precision
+from sparx.nn.arguments import asked_precision, masked, require_choice
 from sparx.nn.norm import BatchNorm
+from sparx.nn.parameters import DelayType
 from sparx.surrogate import ATan
 
 _INITIALIZERS = {
@@ -42,6 +43,10 @@ class SpikingMLP(nn.Module):
         dropout_mask: `"sequence"` holds one mask over each recording; `"step"` draws it anew.
         readout_tau: The integrator's time constant.
         method: How each delayed layer is evaluated, as in `DelayedDense`.
+        delay_type: Which synapses share a delay, as in `DelayedDense`.
+        sparsity: The chance that a synapse is left out. `init` draws each layer's mask, into the
+            collection `"masks"`.
+        learn_readout_tau: Whether `readout_tau` is only where a learned one starts.
     """
 
     hidden: Sequence[int]
@@ -59,6 +64,9 @@ class SpikingMLP(nn.Module):
     param_dtype: Dtype = jnp.float32
     precision: PrecisionLike = None
     method: Method = "auto"
+    delay_type: DelayType = "synaptic"
+    sparsity: float = 0.0
+    learn_readout_tau: bool = False
 
     def __post_init__(self) -> None:
         # Tuples keep the model hashable, so that it can be a static argument of a jitted function.
@@ -75,12 +83,17 @@ class SpikingMLP(nn.Module):
         taps: int = 25,
         *,
         tau_ms: float = paper.SHD.tau_ms,
+        alpha: float = paper.ALPHA,
+        learn_tau: bool = False,
         **changes: Any,
     ) -> "SpikingMLP":
-        """The network of Hammouamri, Khalfaoui-Hassani and Masquelier (ICLR 2024)."""
+        """The network of Hammouamri, Khalfaoui-Hassani and Masquelier (ICLR 2024).
+
+        With `taps=1` it has no delays. `changes` are other attributes.
+        """
         tau = paper.tau_in_steps(tau_ms)
         settings: dict[str, Any] = {
-            "neuron": LIF(tau, reset="zero", surrogate=ATan(5.0), detach_reset=True, parent=None),
+            "neuron": LIF(tau, 1.0, "zero", ATan(alpha), True, learn_tau, parent=None),
             "delays": (taps - 1,) * (len(hidden) + 1),
             "extend": True,
             "batch_norm": True,
@@ -89,6 +102,7 @@ class SpikingMLP(nn.Module):
             "dropout": 0.4,
             "dropout_mask": "sequence",
             "readout_tau": tau,
+            "learn_readout_tau": learn_tau,
         }
         return cls(tuple(hidden), classes, **settings | changes)
 
@@ -143,7 +157,7 @@ class SpikingMLP(nn.Module):
             x = self.neuron.clone(parent=self, name=f"neuron_{n}")(x)
             held = (0,) if self.dropout_mask == "sequence" else ()
             x = nn.Dropout(self.dropout, broadcast_dims=held, deterministic=not train)(x)
-        return cleared(LI(self.readout_tau, name="integrator")(x))
+        return cleared(LI(self.readout_tau, self.learn_readout_tau, name="integrator")(x))
 
     @nn.nowrap
     def _validate(self, x: jax.Array) -> None:
@@ -151,8 +165,9 @@ class SpikingMLP(nn.Module):
             raise ValueError(f"x must have shape [T, B, features], not {x.shape}")
         choices = {"weight_init": tuple(_INITIALIZERS), "dropout_mask": ("step", "sequence")}
         for name, allowed in choices.items():
-            if getattr(self, name) not in allowed:
-                raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}")
+            require_choice(name, getattr(self, name), allowed)
+        if not 0 <= self.sparsity < 1:
+            raise ValueError(f"sparsity must be from 0 to below 1, not {self.sparsity}")
         if self.extend and stream.streaming(self):
             raise ValueError("extend=True would pad every chunk of a stream; use extend=False")
 
@@ -164,9 +179,25 @@ class SpikingMLP(nn.Module):
             field: getattr(self, field)
             for field in ("use_bias", "dtype", "param_dtype", "precision")
         } | {"name": name, "kernel_init": _INITIALIZERS[self.weight_init]}
+        mask = self._mask(name, (x.shape[-1], width))
         if not max_delay:
-            options["precision"] = asked_precision(self.precision) or "highest"
+            init = options["kernel_init"]
+            options |= {
+                "precision": asked_precision(self.precision) or "highest",
+                "kernel_init": lambda *key_shape_dtype: masked(init(*key_shape_dtype), mask),
+                "dot_general": lambda x, kernel, *axes, **rest: jax.lax.dot_general(
+                    x, masked(kernel, mask), *axes, **rest
+                ),
+            }
             return nn.Dense(width, **options)(x)
         if self.extend:
             x = jnp.pad(x, ((0, max_delay // 2), (0, 0), (0, 0)))
-        return DelayedDense(width, max_delay, method=self.method, **options)(x, sigma)
+        options |= {"method": self.method, "delay_type": self.delay_type, "mask": mask}
+        return DelayedDense(width, max_delay, **options)(x, sigma)
+
+    @nn.nowrap
+    def _mask(self, name: str, shape: tuple[int, int]) -> jax.Array | None:
+        def draw() -> jax.Array:
+            return jax.random.bernoulli(self.make_rng("params"), 1 - self.sparsity, shape)
+
+        return self.variable("masks", f"{name}_mask", draw).value if self.sparsity else None

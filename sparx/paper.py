@@ -4,6 +4,9 @@ import math
 from typing import NamedTuple
 
 STEP_MS = 10
+ALPHA = 5.0
+WEIGHT_RATE, DELAY_RATE, WEIGHT_DECAY = 5e-3, 0.1, 1e-5
+LAST_SIGMA = 0.5
 
 
 class Recipe(NamedTuple):
@@ -12,12 +15,14 @@ class Recipe(NamedTuple):
     hidden: tuple[int, ...]
     classes: int
     dropout: float
+    epochs: int
+    batch: int
 
 
 RECIPES = {
-    "shd": Recipe(10.05, 25, (256, 256), 20, 0.4),
-    "ssc": Recipe(15, 31, (512, 512, 512), 35, 0.25),
-    "gsc": Recipe(15, 31, (512, 512, 512), 35, 0.25),
+    "shd": Recipe(10.05, 25, (256, 256), 20, 0.4, 150, 256),
+    "ssc": Recipe(15, 31, (512, 512, 512), 35, 0.25, 60, 128),
+    "gsc": Recipe(15, 31, (512, 512, 512), 35, 0.25, 100, 128),
 }
 SHD = RECIPES["shd"]
 

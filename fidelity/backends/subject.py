@@ -34,7 +34,9 @@ class Source:
 
     @classmethod
     def of(cls, side: Any) -> "Source":
-        """From a pair such as `("jax", function)`, or a torch module."""
+        """From a pair such as `("jax", function)`, a torch module, or what `parse` reads."""
+        if isinstance(side, str) and side.count(":") > 1:
+            return cls.parse(side)
         side = ("torch", side) if is_module(side) else side
         framework, function = side if isinstance(side, tuple | list) and len(side) == 2 else ("", 0)
         if not isinstance(framework, str) or not callable(function):

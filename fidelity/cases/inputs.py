@@ -33,6 +33,8 @@ class Inputs:
     """
 
     kinds: Sequence[str] = recipes.KINDS
+    covered: Sequence[shapes.Shape] = ()
+    """The landmarks' shapes, if they were chosen."""
 
     def __init__(
         self,
@@ -47,6 +49,20 @@ class Inputs:
         # Small, and different on every axis.
         self.everyday = tuple(int(np.clip(3 + 2 * n, *ends)) for n, ends in enumerate(self.ends))
         self.small = tuple(int(np.clip(24, *ends)) for ends in self.ends)
+
+    def cover(self, chosen: Sequence[Mapping[str, int]]) -> None:
+        """Have every run cover these sizes and no others. The first is the everyday one."""
+        if not all(isinstance(each, Mapping) for each in chosen):
+            raise CannotJudge("shapes must be a list of dicts, each from an axis to its size")
+        for axis, size in (pair for each in chosen for pair in each.items()):
+            if axis not in self.sizes:
+                raise CannotJudge(f"no input has the axis {axis!r}")
+            least, most = self.sizes[axis]
+            if not (isinstance(size, int) and least <= size <= most):
+                raise CannotJudge(f"{axis!r} has sizes from {least} to {most}, not {size!r}")
+        small = dict(zip(self.sizes, self.everyday, strict=True))
+        self.covered = [*dict.fromkeys(tuple({**small, **each}.values()) for each in chosen)]
+        self.everyday = next(iter(self.covered), self.everyday)
 
     def judged_on(self, target: Target) -> list[Target]:
         """Where a case of `target` is judged. Whether it is the same function comes first."""
@@ -67,7 +83,7 @@ class Inputs:
     def landmarks(self) -> Sequence[Layout]:
         """The layouts that every run covers."""
         edges = shapes.edges(self.ends, self.everyday, self.fits)
-        every = dict.fromkeys([*shapes.corners(self.ends, self.everyday), *edges])
+        every = self.covered or dict.fromkeys([*shapes.corners(self.ends, self.everyday), *edges])
         return [Layout(m, t, shape) for m in self.modes for t in self.targets for shape in every]
 
     def shapes(self) -> st.SearchStrategy[tuple[int, ...]]:
@@ -117,10 +133,15 @@ class Inputs:
             return [], []
         rng, values = recipes.generator(0, *layout.shape), list(self.arrays)[:-1]
         hard: list[Recipe] = [{}, dict.fromkeys(values, self.kinds[sum(layout.shape) % 7 + 1])]
-        if layout.shape in shapes.corners(self.ends, self.everyday):
+        if self.covered and layout.shape == self.everyday:
+            hard = [dict.fromkeys(values, kind) for kind in self.kinds[1:]]
+        elif layout.shape in shapes.corners(self.ends, self.everyday):
             hard = [{path: kind} for path in self.arrays for kind in recipes.BASIC[1:]]
             hard += [dict.fromkeys(values, k) for k in self.kinds if k not in recipes.BASIC]
-        everyday = [self.cook(layout, {}, rng) for _ in range(32 * (layout.shape == self.everyday))]
+        count = max(8, 32 // len(self.modes) if self.covered else 32) * (
+            layout.shape == self.everyday
+        )
+        everyday = [self.cook(layout, {}, rng) for _ in range(count)]
         return everyday, [self.cook(layout, recipe, rng) for recipe in hard]
 
     def cases(self, layout: Layout, count: int = 1, salt: int = 0) -> st.SearchStrategy[list[Case]]:

@@ -32,6 +32,7 @@ class Caller:
     reference: Subject | None = None
     """It tells the outputs' shapes. Without it, a case has the cotangent of the one output."""
     place: Place = field(default_factory=Place)
+    tells_mode: bool = False
     _like: dict[Any, dict[str, Any]] = field(default_factory=dict)
 
     def forward(self, case: Case) -> Call:
@@ -41,7 +42,8 @@ class Caller:
             return case[path].astype(leaf.dtype or self.dtype or case[path].dtype, copy=False)
 
         call = self.sides.call(map_leaves(fill, self.arguments))
-        return call._replace(outputs=self.outputs, place=self.place)
+        keywords = {"mode": case.layout.mode} if self.tells_mode else {}
+        return call._replace(outputs=self.outputs, place=self.place, keywords=keywords)
 
     def __call__(self, case: Case) -> Call:
         call = self.forward(case)
@@ -55,18 +57,18 @@ class Caller:
         return call._replace(differentiated=self.differentiated, cotangents=cotangents)
 
     def learn(self, case: Case, outputs: Arrays) -> None:
-        self._like[case.layout[1:]] = {
+        self._like[case.layout] = {
             path: (outputs[path].shape, outputs[path].dtype) for path in self.live
         }
 
     def _cotangents(self, case: Case, call: Call) -> Arrays:
-        if case.layout[1:] not in self._like:
+        if case.layout not in self._like:
             assert self.reference
             outputs = probe.run(self.reference, call).values
             if not all(array.size for array in outputs.values()):
                 raise CannotJudge(f"the output is empty at sizes {case.layout.shape}; raise them")
             self.learn(case, outputs)
-        like = self._like[case.layout[1:]].items()
+        like = self._like[case.layout].items()
         found = probe.cotangents({p: np.empty(shape, dtype) for p, (shape, dtype) in like})
         if "cotangent" not in case.arrays:
             return found

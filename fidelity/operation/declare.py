@@ -1,6 +1,7 @@
 """`Operation`: from a declaration to a suite on the measured scale."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,8 +26,9 @@ from fidelity.scales import measured
 from fidelity.scales.reference import Reference
 from fidelity.suite import ORACLE, Departure, Suite
 
-Implementation = tuple[str, Callable[..., Any]] | Callable[..., Any]
-"""`"jax"`, `"torch"` or `"numpy"` and a function of the inputs in order, or a torch module."""
+Implementation = tuple[str, Callable[..., Any]] | Callable[..., Any] | str
+"""`"jax"`, `"torch"` or `"numpy"` and a function of the inputs in order, or a torch module, or
+`"jax:FILE.py:FUNCTION"`, which only the workers import."""
 
 MOST_CONSTANTS = 48
 
@@ -45,6 +47,9 @@ def Operation(
     gradients: bool = True,
     departures: Sequence[Departure] = (),
     losses: Sequence[Departure] = (),
+    modes: Mapping[str, str] | None = None,
+    shapes: Sequence[Mapping[str, int]] = (),
+    cases: int = 300,
 ) -> Suite:
     """The suite for two implementations of one function or model.
 
@@ -61,17 +66,26 @@ def Operation(
         float64: Whether to run the subject in float64 too, to see if it is the same function.
         gradients: Whether to compare any.
         departures: Known differences, such as `fidelity.TIES`. `losses` is the same.
+        modes: Variants that get rows of their own, each with what it means. Every side is then
+            given the keyword `mode`.
+        shapes: The sizes of the axes that every run covers, in place of the dozens that follow
+            from `sizes`. Drift is measured on the first. An axis that is left out is small.
+        cases: How many fresh ones `check` searches by default.
     """
     try:
         declaration = Declaration([subject, reference, *filter(None, [oracle])], inputs, dtype)
+        declaration.modes, declaration.shapes = _modes(modes or {}), shapes
         declaration.declare(output, sizes or {}, gradients)
-        return declaration.suite(name, float64, [*departures, *losses])
+        return declaration.suite(name, float64, [*departures, *losses], cases)
     except CannotJudge as problem:
         raise CannotJudge(f"the suite {name}: {problem}") from problem.__cause__
 
 
 class Declaration:
     """Sides and their arguments. `declare` settles what is compared, and `suite` then follows."""
+
+    modes: Mapping[str, str] = {}
+    shapes: Sequence[Mapping[str, int]] = ()
 
     def __init__(
         self, sides: Sequence[Any], inputs: Mapping[str, Any], dtype: Any, place: Place = ON_CPU
@@ -112,9 +126,10 @@ class Declaration:
         arrays = {**self.drawn, "cotangent": cotangent} if self.drawn else {}
         ends = self._ends(output or "", sizes)
         fixed = bool(self.given) or len(self.dtypes) > 1 or not self.drawn
-        self.inputs = Given(arrays, ends, self.given) if fixed else Inputs(arrays, ends)
+        self._use(Given(arrays, ends, self.given) if fixed else Inputs(arrays, ends))
         self.caller = caller = Caller(self.sides, self.arguments, self.dtype if fixed else None)
         self.sources, caller.place = self.sides.sources(), self.place
+        caller.tells_mode = bool(self.modes)
         differentiable = gradients and all(each.framework != "numpy" for each in self.sources)
         caller.differentiated = self._floats() if differentiable else ()
         if gradients and not differentiable:
@@ -124,6 +139,10 @@ class Declaration:
             self._probe(asks_subject)
         else:
             caller.outputs = ("output",)
+
+    def _use(self, inputs: Inputs) -> None:
+        self.inputs, inputs.modes = inputs, [*self.modes] or inputs.modes
+        inputs.cover(self.shapes)
 
     def _ends(self, output: str, sizes: Mapping[str, tuple[int, int]]) -> dict[str, Any]:
         dims = [d for each in self.drawn.values() for d in each.dims.split() if not d.isdecimal()]
@@ -154,7 +173,7 @@ class Declaration:
 
     def _probe(self, asks_subject: bool) -> None:
         inputs, caller = self.inputs, self.caller
-        layout = Layout("plain", inputs.targets[-1], inputs.everyday)
+        layout = Layout(inputs.modes[0], inputs.targets[-1], inputs.everyday)
         cases = [inputs.cook(layout, {}, recipes.generator(0))]
         if any(each.strategy for each in self.drawn.values()):
             draws.climb(inputs.cases(layout), cases.extend, 1, 0)
@@ -171,7 +190,8 @@ class Declaration:
         if reference.source.framework != "numpy":  # which gives float64 for anything
             self.dtypes |= set(arguments.float_dtypes(found))
         if len(self.dtypes) > 1 and not isinstance(inputs, Given):
-            self.inputs, caller.dtype = Given(inputs.arrays, inputs.sizes, {}), self.dtype
+            self._use(Given(inputs.arrays, inputs.sizes, {}))
+            caller.dtype = self.dtype
         self.inputs.targets = self._targets()
         for target in self.inputs.targets:
             caller.learn(Case(layout._replace(target=target), {}), found)
@@ -184,7 +204,9 @@ class Declaration:
             names[path] = f"{path if short in caller.differentiated else short} gradient"
         return names
 
-    def suite(self, name: str, float64: bool, departures: Sequence[Departure]) -> Suite:
+    def suite(
+        self, name: str, float64: bool, departures: Sequence[Departure], cases: int = 0
+    ) -> Suite:
         names = [source.function for source in self.sources[:2]]
         if len({*names, ORACLE, "exact"}) < 4 or not all(map(str.isidentifier, names)):
             names = ["subject", "reference"]
@@ -197,7 +219,7 @@ class Declaration:
         )
         notes = [*self.notes, *self.sides.notes]
         if self.sources[2:]:
-            subjects: tuple[Subject, ...] = (port, original)
+            subjects: tuple[Subject, ...] = (replace(port, peer=original.name), original)
             reference = Subject(ORACLE, self.sources[2])
         else:
             subjects, reference = (port,), original
@@ -207,13 +229,14 @@ class Declaration:
             name,
             inputs,
             subjects,
-            {"plain": measured.oracle(quantities, reference.name)},
+            dict.fromkeys(inputs.modes, measured.oracle(quantities, reference.name)),
             reference,
             departures,
             self.caller,
             scales={"element": (inputs, "")},
-            check_cases=300 * searched,
-            record_cases=5000 * searched,
+            check_cases=cases * searched,
+            record_cases=cases * 50 // 3 * searched,
+            modes=self.modes,
             shrinks=searched,
             notes=notes,
             place=self.place,
@@ -223,6 +246,17 @@ class Declaration:
 
 
 STANDS_IN = "in float64 stands in for an oracle, so a mistake that both share passes"
+
+
+def _modes(modes: Mapping[str, str]) -> Mapping[str, str]:
+    if not isinstance(modes, Mapping) or not all(
+        isinstance(name, str) and re.fullmatch(r"[a-z0-9_-]+", name) and isinstance(words, str)
+        for name, words in modes.items()
+    ):
+        raise CannotJudge(
+            "modes must be a dict from names in lower case, such as 'causal', to what each means"
+        )
+    return modes
 
 
 def _checked(departure: Any, names: list[str], quantities: Mapping[str, str]) -> Departure:
@@ -247,7 +281,7 @@ class _Constants:
         if any(each.strategy for each in inputs.arrays.values()):
             return []
         case = inputs.cook(
-            Layout("plain", inputs.targets[-1], inputs.everyday), {}, recipes.generator(0)
+            Layout(inputs.modes[0], inputs.targets[-1], inputs.everyday), {}, recipes.generator(0)
         )
         constants = Reference.of(self.suite, case).constants
         return constants[:: 1 + len(constants) // MOST_CONSTANTS]

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 BUILT_IN = {
     "delayed-dense": "delayed_dense.suite",
     "delayed-dense-extended": "delayed_dense.extended",
+    "delayed-dense-variants": "variants.layer",
     "neurons": "neurons.suite",
+    "learned-tau": "variants.neurons",
     "snn-delays": "snn_delays.suite",
     "explorer": "explorer.suite",
 }
@@ -51,7 +53,9 @@ def find(name: str) -> Suite:
 
 
 def require(name: str) -> None:
-    if name in ("neurons", "snn-delays") and not importlib.util.find_spec("spikingjelly"):
+    if name in ("neurons", "learned-tau", "snn-delays") and not importlib.util.find_spec(
+        "spikingjelly"
+    ):
         remedy = "pip install --no-deps spikingjelly==2.0.0 loguru"
         raise NotInstalled(f"the suite {name} needs spikingjelly: {remedy}")
     if name == "explorer" and not shutil.which("node"):

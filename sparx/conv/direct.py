@@ -60,6 +60,8 @@ def slide(
     """
     taps = taps.swapaxes(1, 2) if backward else taps[::-1]
     steps, batch, inputs = x.shape
+    if len(taps) == 1 and not any(pads):
+        return jnp.tensordot(x, taps[0], 1, precision=precision)
     if narrows(*taps.shape):
         side_by_side = taps.swapaxes(0, 1).reshape(inputs, -1)
         each = jnp.matmul(x.reshape(-1, inputs), side_by_side, precision=precision)
@@ -102,6 +104,10 @@ def overlap(x: jax.Array, y: jax.Array, lead: int, precision: PrecisionLike) -> 
 
     if _is_algorithm(precision):
         return overlap_of(functools.partial(slide, precision=precision), x, y, lead)
+    if len(x) == len(y) and not lead and x.size // x.shape[2] % 2 == 0:
+        # XLA would transpose `x` for a lone product, and does not for a stack of them.
+        halves = (a.reshape(2, -1, a.shape[2]) for a in (x, y))
+        return jnp.einsum("rmi,rmo->rio", *halves, precision=precision).sum(0, keepdims=True)
     # One operand has to be transposed, so let it be the smaller.
     if x.shape[2] <= y.shape[2] or not lead:
         return correlate(x, y, (lead, 0)).swapaxes(0, 1)[::-1]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax.typing import PrecisionLike
 
-from sparx.conv import care, cost, deployed, direct, fourier, spectral
+from sparx.conv import care, channels, cost, deployed, direct, fourier, spectral
 from sparx.conv.routes import Method, routes
 from sparx.platforms import Platform
 
@@ -29,11 +29,13 @@ class Plan(NamedTuple):
     """What the user asked for, if anything."""
     forms: Platform | None
     """Those of this platform, in place of the one that it is lowered for."""
+    per_channel: bool = False
+    """Whether `w` is `[taps, 1, channels]`, a filter on each channel by itself."""
 
     @property
     def compact(self) -> bool:
         """Whether `w` is `[1, in, out]`, each synapse's weight at its own lag."""
-        return self.modes == (True,)
+        return self.modes == (True,) and not self.per_channel
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Evaluation:
 
     def __call__(self, a: jax.Array, b: jax.Array, lag: jax.Array, mode: jax.Array) -> jax.Array:
         """`mode` is an index into the plan's `modes`."""
+        if self.plan.per_channel:
+            return self._per_channel(a, b, mode)
         options = [self._routes(a, b, each) for each in self.plan.modes]
         methods = list(dict.fromkeys(name for names in options for name in names))
 
@@ -70,6 +74,19 @@ class Evaluation:
         # The first route is the usual one, and always runs.
         rare = (branch(chosen == n) for n, branch in enumerate(branches) if n)
         return jax.lax.select_n(chosen, branches[0](), *rare)
+
+    def _per_channel(self, a: jax.Array, b: jax.Array, mode: jax.Array) -> jax.Array:
+        plan, cpu = self.plan, self.platform == "cpu" and self.devices == 1
+        if self.wanted == "w":
+            return channels.overlap(a, b, plan.lead, cpu)
+        if self.wanted == "x":
+            return channels.slide(
+                a, b, (plan.taps - 1 - plan.lead, plan.taps - 1), True, cpu, False
+            )
+        forward = functools.partial(channels.slide, a, b, (plan.lead, 0), False, cpu)
+        if not cpu:
+            return forward(sparse=True in plan.modes)
+        return jax.lax.switch(mode, [functools.partial(forward, each) for each in plan.modes])
 
     def _routes(self, a: jax.Array, b: jax.Array, is_deployed: bool) -> tuple[str, ...]:
         plan, history = self.plan, self.plan.taps - 1 - self.plan.lead

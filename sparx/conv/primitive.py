@@ -41,11 +41,11 @@ def _bind(x: jax.Array, w: jax.Array, lag: jax.Array, mode: jax.Array, plan: Pla
 
 
 def _shape(a: Any, b: Any, lag: Any, mode: Any, *, wanted: str, plan: Plan) -> Any:
-    history = plan.taps - 1 - plan.lead
+    history, alone = plan.taps - 1 - plan.lead, plan.per_channel
     shape = {
         "y": (a.shape[0] - history, a.shape[1], b.shape[2]),
-        "x": (a.shape[0] + history, a.shape[1], b.shape[1]),
-        "w": (1 if plan.compact else plan.taps, a.shape[2], b.shape[2]),
+        "x": (a.shape[0] + history, a.shape[1], b.shape[2 if alone else 1]),
+        "w": (1 if plan.compact else plan.taps, 1 if alone else a.shape[2], b.shape[2]),
     }[wanted]
     return a.update(shape=shape, weak_type=False)
 

@@ -7,6 +7,8 @@ from typing import Any
 
 NARROWEST = 0.27
 """DCLS's Gaussian has width `abs(SIG) + NARROWEST`."""
+FLOORS = {"gauss": NARROWEST, "triangle": 1.0}
+"""What it adds to `abs(SIG)`, by our name for the interpolation."""
 
 
 def mirrored(value: Any, taps: int) -> Any:
@@ -20,10 +22,10 @@ def deployed_position(position: Any, taps: int) -> Any:
 
 
 def as_weight(synapses: Any) -> Any:
-    """`[in, out]` in the layout of `Dcls1d.weight`."""
-    return synapses.T[:, :, None]
+    """`[in, out]` or `[count, in, out]` in the layout of `Dcls1d.weight`."""
+    return (synapses[None] if synapses.ndim == 2 else synapses).swapaxes(0, 2)
 
 
 def as_position(synapses: Any) -> Any:
-    """`[in, out]` in the layout of `Dcls1d.P` and `Dcls1d.SIG`."""
+    """The same in the layout of `Dcls1d.P` and `Dcls1d.SIG`."""
     return as_weight(synapses)[None]

@@ -34,7 +34,10 @@ class Checkpoint(NamedTuple):
     """The settings that the file itself holds."""
 
     def network(self) -> tuple[SpikingMLP, dict[str, Any]]:
-        return from_state_dict(self.state, self.taps, self.tau_ms, self.dropout)
+        changes = {
+            name: self.recorded[name] for name in ("alpha", "sparsity") if name in self.recorded
+        }
+        return from_state_dict(self.state, self.taps, self.tau_ms, self.dropout, **changes)
 
 
 def load_snn_delays(
@@ -64,6 +67,8 @@ def read_checkpoint(
         if name in given and name in recorded and not np.isclose(given[name], recorded[name], 1e-9):
             raise ValueError(f"{path} was saved with {name}={recorded[name]}, not {given[name]}")
     known = given | recorded
+    if not any(key.endswith(".P") for key in state) and "tau_ms" in known:
+        known["taps"] = 1
     if not known.keys() >= {"taps", "tau_ms"}:
         widths = [len(array) for key, array in state.items() if key.endswith(".running_mean")]
         classes = len(state.get(f"model.{BLOCK * len(widths)}.weight", ()))
@@ -85,9 +90,12 @@ def from_state_dict(
     taps: int = paper.SHD.taps,
     tau_ms: float = paper.SHD.tau_ms,
     dropout: float = paper.SHD.dropout,
+    alpha: float = paper.ALPHA,
+    sparsity: float = 0.0,
 ) -> tuple[SpikingMLP, dict[str, Any]]:
-    """As `load_snn_delays`, from arrays."""
-    if taps < 2:
+    """As `load_snn_delays`, from arrays. With `sparsity`, a weight of 0 is no synapse."""
+    delayed = any(key.endswith(".P") for key in state)
+    if taps < 2 and delayed:
         raise ValueError(f"taps must be at least 2, not {taps}")
     left = {k: v for k, v in state.items() if not k.endswith((".num_batches_tracked", ".SIG"))}
 
@@ -108,36 +116,60 @@ def from_state_dict(
             raise ValueError(f"{key} holds NaN or infinity")
         return value
 
-    layers = max(1, sum(key.endswith(".P") for key in left))
-    variables: dict[str, Any] = {"params": {}, "batch_stats": {}}
+    layers = 1 + sum(key.endswith(".running_mean") for key in left)
+    learn_tau = any(key.endswith(".w") for key in left)
+    variables: dict[str, Any] = {"params": {}, "batch_stats": {}} | (
+        {"masks": {}} if sparsity else {}
+    )
     widths: list[int] = []
     for n in range(layers):
-        at = f"model.{BLOCK * n}"
-        weight = take(f"{at}.weight", None, widths[-1] if widths else None, 1)[:, :, 0]
-        position = take(f"{at}.P", 1, *weight.shape, 1)[0, :, :, 0]
-        if (reach := float(np.abs(position).max())) > taps // 2:
-            raise ValueError(
-                f"{at}.P reaches {reach:g}, past the {taps // 2} that taps={taps} allows; "
-                f"it was trained with taps={2 * int(np.ceil(reach))} or more. {_ASK}"
-            )
+        at, hidden = f"model.{BLOCK * n}", n < layers - 1
+        name = f"{'delayed' if delayed else 'dense'}_{n}" if hidden else "readout"
+        weight = take(f"{at}.weight", None, widths[-1] if widths else None, *[1] * delayed)
+        weight = weight.reshape(weight.shape[:2])
         widths.append(len(weight))
-        name = f"delayed_{n}" if n < layers - 1 else "readout"
-        variables["params"][name] = {"kernel": weight.T, "delay": delays(position.T, taps, at)[0]}
-        for theirs, (collection, ours) in _NORM.items() if n < layers - 1 else ():
+        variables["params"][name] = {"kernel": weight.T}
+        if delayed:
+            position = take(f"{at}.P", 1, *weight.shape, 1)[0, :, :, 0]
+            variables["params"][name]["delay"] = _delays(position, taps, at)
+        if sparsity:
+            variables["masks"][f"{name}_mask"] = weight.T != 0
+        if learn_tau:
+            key, neuron = _neuron(n, hidden)
+            variables["params"][neuron] = {"leak": take(key)}
+        for theirs, (collection, ours) in _NORM.items() if hidden else ():
             value = take(f"model.{BLOCK * n + 1}.{theirs}", len(weight))
             variables[collection].setdefault(f"norm_{n}", {})[ours] = value
     if left:
         raise ValueError(f"this architecture is not covered: nothing here uses {', '.join(left)}")
-    model = SpikingMLP.snn_delays(widths[:-1], widths[-1], taps, tau_ms=tau_ms, dropout=dropout)
+    options: Any = {"tau_ms": tau_ms, "dropout": dropout, "alpha": alpha, "sparsity": sparsity}
+    model = SpikingMLP.snn_delays(
+        widths[:-1], widths[-1], taps if delayed else 1, learn_tau=learn_tau, **options
+    )
     return model, variables
 
 
-def to_state_dict(
-    model: SpikingMLP, variables: Mapping[str, Any], sigma: float = 0.5
-) -> dict[str, np.ndarray]:
-    """Their `state_dict`, as arrays. `sigma` is stored as the width that training had reached."""
-    layers = model.layers()
-    theirs = SpikingMLP.snn_delays(model.hidden, model.classes, layers["readout"] + 1)
+def _delays(position: np.ndarray, taps: int, at: str) -> np.ndarray:
+    if (reach := float(np.abs(position).max())) > taps // 2:
+        raise ValueError(
+            f"{at}.P reaches {reach:g}, past the {taps // 2} that taps={taps} allows; "
+            f"it was trained with taps={2 * int(np.ceil(reach))} or more. {_ASK}"
+        )
+    return delays(position.T, taps, at)[0]
+
+
+def _neuron(layer: int, hidden: bool) -> tuple[str, str]:
+    """Their key for a layer's learned time constant, and our name for its neuron."""
+    return f"model.{BLOCK * layer + 1 + hidden}.w", f"neuron_{layer}" if hidden else "integrator"
+
+
+def _settings(model: SpikingMLP) -> dict[str, Any]:
+    """What a file records of a model, if their format can hold it."""
+    layers, surrogate = model.layers(), getattr(model.neuron, "surrogate", None)
+    taps, alpha = layers["readout"] + 1, getattr(surrogate, "alpha", paper.ALPHA)
+    theirs = SpikingMLP.snn_delays(
+        model.hidden, model.classes, taps, alpha=alpha, learn_tau=model.learn_readout_tau
+    )
     theirs = theirs.clone(neuron=theirs.neuron.clone(tau=model.readout_tau))
     for field in ("neuron", "extend", "batch_norm", "use_bias"):
         if getattr(model, field) != getattr(theirs, field):
@@ -146,15 +178,32 @@ def to_state_dict(
             )
     if layers != theirs.layers():
         raise ValueError(f"SNN-delays delays every layer alike, and this model has {layers}")
+    numbers = {"dropout": model.dropout, "alpha": alpha, "sparsity": model.sparsity}
+    found = {"taps": taps, "tau_ms": paper.tau_in_ms(model.readout_tau)}
+    return found | {name: float(value) for name, value in numbers.items()}
+
+
+def to_state_dict(
+    model: SpikingMLP, variables: Mapping[str, Any], sigma: float = paper.LAST_SIGMA
+) -> dict[str, np.ndarray]:
+    """Their `state_dict`, as arrays. `sigma` is stored as the width that training had reached."""
+    _settings(model)
     state = {}
-    for n, (name, max_delay) in enumerate(layers.items()):
-        for key, value in to_dcls(variables["params"][name], max_delay, sigma).items():
+    for n, (name, max_delay) in enumerate(model.layers().items()):
+        params, hidden = dict(variables["params"][name]), name != "readout"
+        if model.sparsity:
+            params["kernel"] = np.where(variables["masks"][f"{name}_mask"], params["kernel"], 0)
+        plain = {"weight": np.array(params["kernel"]).T.copy()}
+        for key, value in (to_dcls(params, max_delay, sigma) if max_delay else plain).items():
             state[f"model.{BLOCK * n}.{key}"] = value
-        if name != "readout":
+        if hidden:
             at = f"model.{BLOCK * n + 1}"
             for key, (collection, ours) in _NORM.items():
                 state[f"{at}.{key}"] = np.array(variables[collection][f"norm_{n}"][ours])
             state[f"{at}.num_batches_tracked"] = np.array(0)
+        if model.learn_readout_tau:
+            key, neuron = _neuron(n, hidden)
+            state[key] = np.array(variables["params"][neuron]["leak"])
     return state
 
 
@@ -162,7 +211,7 @@ def save_snn_delays(
     path: str | os.PathLike[str],
     model: SpikingMLP,
     variables: Mapping[str, Any],
-    sigma: float = 0.5,
+    sigma: float = paper.LAST_SIGMA,
     data: Mapping[str, Any] | None = None,
 ) -> None:
     """Write a checkpoint that the authors' code and `load_snn_delays` both read.
@@ -170,9 +219,4 @@ def save_snn_delays(
     It records the model's settings, and `data`: how its recordings were read and batched.
     """
     state = to_state_dict(model, variables, sigma)
-    settings = {
-        "taps": model.layers()["readout"] + 1,
-        "tau_ms": paper.tau_in_ms(model.readout_tau),
-        "dropout": float(model.dropout),
-    }
-    torch_files.write(path, state, {**(data or {}), **settings})
+    torch_files.write(path, state, {**(data or {}), **_settings(model)})

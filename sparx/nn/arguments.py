@@ -1,7 +1,10 @@
 """Checks and dtype rules that the layers share."""
 
 import operator
+from collections.abc import Sequence
+from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,6 +32,22 @@ def whole_number(name: str, value: int, least: int) -> int:
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return number
+
+
+def require_choice(name: str, value: object, allowed: Sequence[str]) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name} must be one of {tuple(allowed)}, not {value!r}")
+
+
+def masked(kernel: jax.Array, mask: Any) -> jax.Array:
+    """`kernel`, with 0 and no gradient where there is no synapse."""
+    if mask is None:
+        return kernel
+    mask, plain = jnp.asarray(mask), nn.meta.unbox(kernel)
+    if mask.shape != plain.shape[-2:]:
+        raise ValueError(f"mask must have shape [in, out], {plain.shape[-2:]}, not {mask.shape}")
+    kept = jnp.where(jnp.broadcast_to(mask != 0, plain.shape), plain, 0)
+    return nn.meta.replace_boxed(kernel, kept)
 
 
 def checked_precision(precision: PrecisionLike) -> PrecisionLike:

@@ -1,18 +1,19 @@
 """A dense layer with a learned delay on every synapse."""
 
-import math
+from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax.typing import Dtype, Initializer, PrecisionLike
 from jax.typing import ArrayLike
 
-from sparx.conv.routes import METHODS, Method
-from sparx.nn import stream
-from sparx.nn.arguments import checked_sigma, whole_number, working_dtype
-from sparx.nn.routing import Synapses, transmit
+from sparx.conv.routes import Method
+from sparx.nn import parameters, stream
+from sparx.nn.arguments import whole_number
+from sparx.nn.kernels import Interpolation
+from sparx.nn.synapses import delayed_dense
 
 
 class DelayedDense(nn.Module):
@@ -40,6 +41,16 @@ class DelayedDense(nn.Module):
             faster for all but short kernels, with an error relative to a window of time. `"auto"`
             takes whichever should be faster, and the direct one for any input or cotangent that
             has a NaN, an infinity or an outlier. What no active step reaches is exactly 0.
+        kernel_count: The number of delays on a synapse, each with its own weight. Above 1, it is
+            the length of a first axis of `kernel` and `delay`.
+        interpolation: The shape of `g`: `"gauss"` or `"triangle"`.
+        delay_type: `"axonal"` has one delay for each input, `[in, 1]`, and `"dendritic"` one for
+            each output, `[1, features]`.
+        mask: `[in, features]`, and 0 where there is no synapse. Such weights start at 0, get no
+            gradient, and are ignored.
+        learn_width: Whether each delay has a parameter `width`, whose absolute value is added to a
+            positive `sigma`. `sigma` is then the narrowest width, and 0 still deploys.
+        width_init: Its initializer.
     """
 
     features: int
@@ -50,40 +61,55 @@ class DelayedDense(nn.Module):
     param_dtype: Dtype = jnp.float32
     precision: PrecisionLike = None
     method: Method = "auto"
+    kernel_count: int = 1
+    interpolation: Interpolation = "gauss"
+    delay_type: parameters.DelayType = "synaptic"
+    mask: Any = None
+    learn_width: bool = False
+    width_init: Initializer = nn.initializers.constant(0.23)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mask", parameters.held(self.mask))
+        super().__post_init__()
+
+    def __call__(self, x: ArrayLike, sigma: ArrayLike) -> jax.Array:
+        """Map `[T, ..., in]` to `[T, ..., features]`. `sigma` is a scalar, or one a delay."""
+        x = jnp.asarray(x)
+        if not stream.streaming(self):
+            return self._apply(x, sigma, None)
+        history = stream.resume(self, self.initialize_carry(x.shape[1:], x.dtype))
+        y = self._apply(x, sigma, history)
+        stream.suspend(self, stream.advance(history, x))
+        return y
+
+    def step(self, carry: jax.Array, x: ArrayLike, sigma: ArrayLike) -> tuple[jax.Array, jax.Array]:
+        """One step under `scan`: the new history and the output, for `x` with no time axis."""
+        x = jnp.asarray(x)[None]
+        y = self._apply(x, sigma, carry)
+        return stream.advance(carry, x), y[0]
+
+    @nn.nowrap
+    def initialize_carry(self, shape: Sequence[int], dtype: Dtype = jnp.float32) -> jax.Array:
+        """A silent history, for steps of this shape."""
+        return jnp.zeros((whole_number("max_delay", self.max_delay, 0), *shape), dtype)
 
     @nn.compact
-    def __call__(self, x: ArrayLike, sigma: ArrayLike) -> jax.Array:
-        """Map `[T, ..., in]` to `[T, ..., features]`. `sigma` is a scalar or `[in, features]`."""
-        max_delay = whole_number("max_delay", self.max_delay, 0)
-        features = whole_number("features", self.features, 1)
-        x = jnp.asarray(x)
+    def _apply(self, x: jax.Array, sigma: ArrayLike, history: jax.Array | None) -> jax.Array:
         if x.ndim < 2:
             raise ValueError(f"x must have shape [T, ..., in], not {x.shape}")
-        if self.dtype is not None and not jnp.issubdtype(self.dtype, jnp.floating):
-            raise TypeError(f"dtype must be a floating dtype, not {np.dtype(self.dtype)}")
-        if self.method not in METHODS:
-            raise ValueError(f"method must be one of {METHODS}, not {self.method!r}")
-        steps, *batch, inputs = x.shape
-        synapses = (inputs, features)
-        sigma = checked_sigma(sigma, synapses)
-
-        weight = self._parameter("kernel", self.kernel_init, synapses, self.param_dtype)
-        spread = nn.initializers.uniform(max_delay)
-        delay = self._parameter("delay", spread, synapses, working_dtype(self.param_dtype))
-        working = working_dtype(x.dtype, weight.dtype, delay.dtype, self.dtype or jnp.float32)
-        dtype = jax.dtypes.canonicalize_dtype(self.dtype or working)
-
-        window = self._window(x, max_delay).astype(dtype)
-        window = window.reshape(len(window), math.prod(batch), inputs)
-        if x.size:
-            synapse = Synapses(weight.astype(working), delay.astype(working), sigma, max_delay)
-            y = transmit(window, steps, synapse, self.method, self.precision)
-        else:
-            y = jnp.zeros((steps, window.shape[1], features), dtype)
-        if self.use_bias:
-            bias = self._parameter("bias", nn.initializers.zeros, (features,), self.param_dtype)
-            y = y + bias.astype(dtype)[None, None]
-        return y.reshape(steps, *batch, features)
+        declared = parameters.declared(self, x.shape[-1])
+        return delayed_dense(
+            x,
+            **{name: self._parameter(name, *each) for name, each in declared.items()},
+            sigma=sigma,
+            max_delay=self.max_delay,
+            mask=self.mask,
+            history=history,
+            interpolation=self.interpolation,
+            dtype=self.dtype,
+            precision=self.precision,
+            method=self.method,
+        )
 
     @nn.nowrap
     def _parameter(
@@ -94,18 +120,7 @@ class DelayedDense(nn.Module):
         value = jnp.asarray(nn.meta.unbox(self.get_variable("params", name)))
         if value.shape != shape:
             raise ValueError(
-                f"parameter {name!r} has shape {value.shape}, but the last axis of x and "
-                f"features={self.features} call for {shape}"
+                f"parameter {name!r} has shape {value.shape}, but the last axis of x, "
+                f"features={self.features} and the other options call for {shape}"
             )
         return value
-
-    @nn.nowrap
-    def _window(self, x: jax.Array, max_delay: int) -> jax.Array:
-        """`x`, preceded in a stream by the `max_delay` steps before it."""
-        if not stream.streaming(self):
-            return x
-        past = stream.resume(self, jnp.zeros((max_delay, *x.shape[1:]), x.dtype))
-        with jax.numpy_dtype_promotion("standard"):
-            window = jnp.concatenate([past, x])
-        stream.suspend(self, window[x.shape[0] :])
-        return window

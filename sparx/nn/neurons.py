@@ -1,17 +1,16 @@
 """Neurons that run along the leading (time) axis of their input."""
 
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
+from flax.typing import Dtype
 from jax.typing import ArrayLike
 
-from sparx.nn import recurrence, stream
+from sparx.nn import membranes, stream
 from sparx.nn.arguments import working_dtype
-from sparx.platforms import fused_on_gpu, kernels_take
 from sparx.surrogate import ATan, Surrogate
 
 
@@ -21,16 +20,39 @@ class MembraneState(NamedTuple):
     v: jax.Array
 
 
-def decay(tau: ArrayLike, dtype: np.dtype) -> jax.Array:
-    """The share of the membrane that survives a step. A bad `tau` gives NaN if it is traced."""
-    if isinstance(tau, jax.core.Tracer):
-        return jnp.where(tau > 0, jnp.exp(-1 / jnp.asarray(tau, dtype)), jnp.nan)
-    if not np.all(np.asarray(tau) > 0):
-        raise ValueError(f"tau must be positive, not {tau}")
-    return jnp.asarray(np.exp(-1 / np.asarray(tau, np.float64)), dtype)
+class _Neuron(nn.Module):
+    tau: float = 2.0
+
+    def __call__(self, x: ArrayLike) -> jax.Array:
+        """The outputs `[T, ...]` for currents `[T, ...]`."""
+        x = jnp.asarray(x)
+        (start,) = stream.resume(self, MembraneState(membranes.at_rest(x)))
+        output, membrane = self._traces(x, start)
+        stream.suspend(self, MembraneState(membrane[-1] if len(x) else start))
+        return output
+
+    def step(self, carry: jax.Array, x: ArrayLike) -> tuple[jax.Array, jax.Array]:
+        """One step under `scan`: the new membrane and the output, for `x` with no time axis."""
+        output, membrane = self._traces(jnp.asarray(x)[None], carry)
+        return membrane[0], output[0]
+
+    @nn.nowrap
+    def initialize_carry(self, shape: Sequence[int], dtype: Dtype = jnp.float32) -> jax.Array:
+        """The membrane at rest, for steps of this shape."""
+        return jnp.zeros(shape, working_dtype(dtype))
+
+    def _traces(self, x: jax.Array, start: jax.Array) -> tuple[jax.Array, jax.Array]:
+        raise NotImplementedError
+
+    @nn.nowrap
+    def _leak(self, learned: bool, x: jax.Array) -> Any:
+        if not learned:
+            return None
+        first = membranes.leak_of(self.tau)
+        return self.param("leak", lambda key: jnp.asarray(first, working_dtype(x.dtype)))
 
 
-class LI(nn.Module):
+class LI(_Neuron):
     """A leaky integrator: `v[t] = exp(-1 / tau) * v[t - 1] + x[t]`. It returns `v`.
 
     The membrane is float32, or float64 for a float64 input. When the `"state"` collection is
@@ -38,16 +60,19 @@ class LI(nn.Module):
 
     Attributes:
         tau: The time constant, in steps.
+        learn_tau: Whether `tau` is only the start of a scalar parameter, `leak`. Each step then
+            loses `sigmoid(leak)` of the membrane.
     """
 
-    tau: float = 2.0
+    learn_tau: bool = False
 
-    def __call__(self, x: ArrayLike) -> jax.Array:
-        """Integrate `x` `[T, ...]`."""
-        return _run(self, self.tau, jnp.asarray(x), 0, lambda v, *_: v, lambda v: (v, v))[0]
+    @nn.compact
+    def _traces(self, x: jax.Array, start: jax.Array) -> tuple[jax.Array, jax.Array]:
+        membrane = membranes.li(x, self.tau, leak=self._leak(self.learn_tau, x), start=start)
+        return membrane, membrane
 
 
-class LIF(nn.Module):
+class LIF(_Neuron):
     """A leaky integrator that fires when `v >= threshold`, and is then reset. It returns spikes.
 
     The membrane after each reset is sown as `"membrane"` in the `"intermediates"` collection.
@@ -58,68 +83,20 @@ class LIF(nn.Module):
         reset: `"subtract"` takes the threshold off the membrane, and `"zero"` clears it.
         surrogate: The slope that the spike is given in a backward pass.
         detach_reset: Whether the reset passes no gradient to the spike that caused it.
+        learn_tau: As in `LI`.
     """
 
-    tau: float = 2.0
     threshold: float = 1.0
-    reset: Literal["subtract", "zero"] = "subtract"
+    reset: membranes.Reset = "subtract"
     surrogate: Surrogate = ATan()
     detach_reset: bool = False
+    learn_tau: bool = False
 
-    def __call__(self, x: ArrayLike) -> jax.Array:
-        """Spikes `[T, ...]` for currents `[T, ...]`, in their dtype if that is floating."""
-        if self.reset not in ("subtract", "zero"):
-            raise ValueError(f"reset must be 'subtract' or 'zero', not {self.reset!r}")
-
-        def reset(v: jax.Array, fired: jax.Array, threshold: Any) -> jax.Array:
-            return v - fired * (threshold if self.reset == "subtract" else v)
-
-        def fire(v: jax.Array) -> tuple[jax.Array, jax.Array]:
-            spikes = self.surrogate(v - self.threshold)
-            fired = jax.lax.stop_gradient(spikes) if self.detach_reset else spikes
-            return reset(v, fired, self.threshold), spikes
-
-        x = jnp.asarray(x)
-        spikes, membrane = _run(self, self.tau, x, self.threshold, reset, fire)
+    @nn.compact
+    def _traces(self, x: jax.Array, start: jax.Array) -> tuple[jax.Array, jax.Array]:
+        options = self.tau, self.threshold, self.reset, self.surrogate, self.detach_reset
+        leak = self._leak(self.learn_tau, x)
+        spikes, membrane = membranes.lif(x, *options, leak=leak, start=start)
         if not self.is_initializing():
             self.sow("intermediates", "membrane", membrane)
-        return spikes.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else spikes
-
-
-def _run(
-    module: nn.Module,
-    tau: float,
-    x: jax.Array,
-    threshold: ArrayLike,
-    reset: recurrence.Reset,
-    emit: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
-) -> tuple[jax.Array, jax.Array]:
-    """Outputs and membranes. `emit` splits a charged membrane into what stays and the output."""
-    if x.ndim < 1:
-        raise ValueError("x must have shape [T, ...], not be a scalar")
-    rest = jnp.zeros_like(x.sum(0), working_dtype(x.dtype))  # sharded as one step of x is
-    (v,) = stream.resume(module, MembraneState(rest))
-    dtype = working_dtype(x.dtype, v.dtype)
-    kept = decay(tau, dtype)
-
-    def run(fused: bool, v: jax.Array, x: jax.Array) -> Any:
-        if fused:
-            level = jnp.asarray(threshold, dtype)
-            membrane, output = emit(
-                recurrence.charged(x, v, kept, level, reset, lambda c: emit(c)[0])
-            )
-            return membrane[-1], (output, membrane)
-        # The backward pass then keeps one array, the charged membrane, and recomputes the rest.
-        recomputed = jax.checkpoint(emit, prevent_cse=False)
-
-        def step(v: jax.Array, current: jax.Array) -> tuple[jax.Array, Any]:
-            v, output = recomputed(kept * v + current)
-            return v, (output, v)
-
-        return jax.lax.scan(step, v, x)
-
-    operands = jnp.asarray(v, dtype), x.astype(dtype)
-    fusible = kernels_take(jax.typeof(x))
-    v, traces = fused_on_gpu(run, *operands) if fusible else run(False, *operands)
-    stream.suspend(module, MembraneState(v))
-    return traces
+        return spikes, membrane

@@ -1,10 +1,29 @@
-"""The `"state"` collection, which carries a stream from one call to the next."""
+"""What carries a stream from one call to the next: a history, and linen's `"state"` collection."""
 
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+
+def joined(history: ArrayLike, x: jax.Array, steps: int) -> jax.Array:
+    """`x`, after the `steps` before it."""
+    history = jnp.asarray(history)
+    if history.shape != (wanted := (steps, *x.shape[1:])):
+        raise ValueError(
+            f"the history has shape {history.shape}, but this input needs {wanted}: the last "
+            "max_delay steps, with the same batch and feature axes"
+        )
+    with jax.numpy_dtype_promotion("standard"):
+        return jnp.concatenate([history, x])
+
+
+def advance(history: ArrayLike, x: ArrayLike) -> jax.Array:
+    """The history for the chunk after `x`."""
+    history, x = jnp.asarray(history), jnp.asarray(x)
+    return joined(history, x, len(history))[len(x) :]
 
 
 def streaming(module: nn.Module) -> bool:

@@ -1,59 +1,27 @@
-"""Epochs, batches, checkpoints and the log."""
+"""One run, epoch by epoch."""
 
+import contextlib
 import dataclasses
-import hashlib
 import itertools
 import json
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import filelock
 import jax
 import numpy as np
-from flax import serialization
 
-from sparx.conv.routes import METHODS, Method
 from sparx.datasets import Recordings, class_numbers
-from sparx.files import write_atomically
 from sparx.interop import save_snn_delays
 from sparx.models import SpikingMLP
-from sparx.train import recipe
-from sparx.train.recipe import Batch, State
+from sparx.train import checkpoints, networks, picture, recipe
+from sparx.train.batches import batches
+from sparx.train.checkpoints import Epoch, Progress, best_epoch
+from sparx.train.settings import Settings
 
-FORMAT = 1
-BUCKET = 16
-"""Lengths are padded to a multiple of this, so that a few compilations serve every batch."""
 MOST_TAPS = 2**30
-
-Epoch = dict[str, float]
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The defaults are the paper's."""
-
-    hidden: tuple[int, ...] = (256, 256)
-    taps: int = 25
-    epochs: int = 150
-    batch: int = 256
-    dropout: float = 0.4
-    seed: int = 0
-    method: Method = "auto"
-
-    def __post_init__(self) -> None:
-        least = {"taps": 2, "epochs": 1, "batch": 1, "seed": 0}
-        for name, bound in least.items():
-            if getattr(self, name) < bound:
-                raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}")
-            if getattr(self, name) >= 2**63:
-                raise ValueError(f"{name} must be below 2**63, not {getattr(self, name)}")
-        if self.method not in METHODS:
-            raise ValueError(f"method must be one of {METHODS}, not {self.method!r}")
-        if not 0 <= self.dropout < 1:
-            raise ValueError(f"dropout must be from 0 to below 1, not {self.dropout}")
 
 
 def fit(
@@ -62,118 +30,102 @@ def fit(
     folder: str | Path,
     settings: Settings,
     *,
+    model: Any = None,
+    valid: Recordings | None = None,
     on_batch: Callable[[int, int], None] = lambda done, total: None,
     on_epoch: Callable[[Epoch], None] = lambda row: None,
 ) -> list[Epoch]:
     """Train, or carry on from the checkpoint in `folder`. Returns the log, one row an epoch.
 
-    After every epoch `folder` gets `checkpoint.msgpack` and `log.csv`, and at the end `model.pt`.
+    After every epoch `folder` gets `checkpoint.msgpack` and `log.csv`. At the end it gets `run.png`
+    and the chosen epoch's variables: `model.msgpack`, and for an SNN-delays network `model.pt`.
+
+    Args:
+        model: A linen or NNX module from `[T, B, in]` to a membrane `[T', B, classes]` or logits
+            `[B, classes]`, in place of the network that `settings` describe. It is given `sigma`
+            and `train`, if it takes them.
+        valid: The recordings on which the best epoch is chosen. Without them it is the last.
     """
-    folder = Path(folder)
-    model = _model(train, test, settings)
-    folder.mkdir(parents=True, exist_ok=True)
-    identity = json.loads(json.dumps(dataclasses.asdict(settings))) | {"data": _digest(train, test)}
-    mesh = jax.make_mesh((jax.device_count(),), ("batch",), (jax.sharding.AxisType.Auto,))
+    folder, held_out = Path(folder), {"valid": valid, "test": test} if valid else {"test": test}
+    classes, inputs = _classes(train, held_out), train.counts[0].shape[1]
+    network = _network(settings, inputs, classes) if model is None else _own(model, settings)
     high, low = divmod(settings.seed, 2**32)  # a key takes only 32 bits
     key = jax.random.fold_in(jax.random.key(low), high) if high else jax.random.key(low)
     start_key, dropout_key = jax.random.split(key)
-    per_epoch = -(-len(train.labels) // settings.batch)
+    first, ranges = recipe.begin(network, start_key, inputs, whole=settings.delays == "fixed")
+    if model is not None:
+        _require_output(network, first, inputs, classes)
+        settings = dataclasses.replace(settings, taps=max([1, *ranges.values()]) + 1)
+    identity = json.loads(json.dumps(dataclasses.asdict(settings), default=lambda n: n.item())) | {
+        "data": checkpoints.digest(train, test),
+        "validation data": valid and checkpoints.digest(valid),
+        "model": None if model is None else networks.described(network),
+    }
+    epochs = _Epochs(network, settings, train, held_out, dropout_key, on_batch)
 
+    folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / ".lock", blocking=False):
-        state = recipe.start(recipe.initial_variables(model, start_key, train.counts[0].shape[1]))
-        state, log = _resume(folder / "checkpoint.msgpack", state, identity)
-        state = jax.device_put(state, jax.NamedSharding(mesh, jax.P()))
+        state, log, best = checkpoints.resume(folder, identity, recipe.start(first))
+        state = jax.device_put(state, jax.NamedSharding(epochs.mesh, jax.P()))
         for epoch in range(len(log), settings.epochs):
-            started, now = time.monotonic(), recipe.rates(epoch, settings.epochs, settings.taps)
-            # All randomness follows from the seed and the position, so a resumed run repeats it.
-            order = np.random.default_rng([settings.seed, epoch]).permutation(len(train.labels))
-            trained = []
-            for n, batch in enumerate(
-                _ahead(batches(train, order, settings.batch, mesh)), epoch * per_epoch
-            ):
-                state, seen = recipe.step(
-                    model, state, batch, now, jax.random.fold_in(dropout_key, n)
-                )
-                trained.append((seen, batch.size))
-                on_batch(n + 1, settings.epochs * per_epoch)
-            tested = [
-                (recipe.evaluate(model, state, batch), batch.size)
-                for batch in _ahead(
-                    batches(test, np.arange(len(test.labels)), settings.batch, mesh)
-                )
-            ]
-            row = (
-                {"epoch": epoch + 1, "sigma": now.sigma}
-                | _means("train", trained)
-                | _means("test", tested)
-            )
-            if not np.isfinite(row["train_loss"]):
-                raise ValueError(
-                    f"the loss is not finite in epoch {epoch + 1}; the checkpoint is kept"
-                )
-            log.append(row | {"seconds": time.monotonic() - started})
-            header = json.dumps({"format": FORMAT, "identity": identity, "log": log})
-            write_atomically(
-                folder / "checkpoint.msgpack",
-                serialization.to_bytes({"header": header, "state": state}),
-            )
-            _write_log(folder, log)
-            on_epoch(log[-1])
-        _write_log(folder, log)
-        data = {**train.reading, "batch": int(settings.batch)}
-        save_snn_delays(folder / "model.pt", model, state._asdict(), log[-1]["sigma"], data)
+            state, row = epochs.run(state, epoch)
+            log.append(row)
+            best = state.variables if valid and best_epoch(log) is row else best
+            checkpoints.save(folder, identity, Progress(state, log, best))
+            checkpoints.write_log(folder, log)
+            on_epoch(row)
+        chosen = jax.device_get(best or state.variables)
+        checkpoints.write_log(folder, log)
+        checkpoints.write_variables(folder, chosen)
+        if isinstance(network, SpikingMLP):
+            data = {**train.reading, "batch": int(settings.batch)}
+            # The user's own may be one that the authors' format cannot hold.
+            with contextlib.suppress(*[ValueError] * (model is not None)):
+                sigma = best_epoch(log)["sigma"]
+                save_snn_delays(folder / "model.pt", network, chosen, sigma, data)
+        picture.draw(folder / "run.png", log, ranges, first["params"], chosen["params"])
     return log
 
 
-def _model(train: Recordings, test: Recordings, settings: Settings) -> SpikingMLP:
-    """The network for these recordings, if they can train and test one."""
-    taught, asked = (set(class_numbers(each.labels).tolist()) for each in (train, test))
-    if unknown := sorted(asked - taught):
-        raise ValueError(f"the test set has classes that no training recording has: {unknown[:10]}")
-    if train.reading and test.reading and train.reading != test.reading:
-        raise ValueError(f"the two sets were read differently: {train.reading} and {test.reading}")
-    widths = [train.counts[0].shape[1], *settings.hidden, max(taught) + 1]
-    if (size := settings.taps * max(a * b for a, b in itertools.pairwise(widths))) > MOST_TAPS:
-        raise ValueError(
-            f"widths {widths} with {settings.taps} taps make a kernel of {size:,} numbers, past "
-            f"the limit of {MOST_TAPS:,}"
-        )
-    return SpikingMLP.snn_delays(
-        settings.hidden, widths[-1], settings.taps, dropout=settings.dropout, method=settings.method
-    )
+@dataclasses.dataclass
+class _Epochs:
+    network: networks.Model
+    settings: Settings
+    train: Recordings
+    held_out: dict[str, Recordings]
+    key: jax.Array
+    on_batch: Callable[[int, int], None]
 
+    def __post_init__(self) -> None:
+        # Only a model that can leave padding out may get rows of it, to fill several devices.
+        self.masks = "size" in networks.takes(self.network)
+        devices = jax.devices()[: None if self.masks else 1]
+        self.mesh = jax.sharding.Mesh(np.array(devices), ("batch",))
 
-def batches(
-    data: Recordings, order: np.ndarray, size: int, mesh: jax.sharding.Mesh
-) -> Iterator[Batch]:
-    """Each batch padded to a bucket of lengths and one width, and split over the devices."""
-    rows = -(-min(size, len(order)) // mesh.size) * mesh.size
-    # An accelerator compiles slowly and pads cheaply, so there all batches have one length.
-    bucket = BUCKET if mesh.devices.flat[0].platform == "cpu" else max(map(len, data.counts))
-    for first in range(0, len(order), size):
-        which = order[first : first + size]
-        x, spare = data.batch(which), rows - len(which)
-        padded = np.pad(x, ((0, -len(x) % bucket), (0, spare), (0, 0)))
-        yield Batch(
-            jax.device_put(padded, jax.NamedSharding(mesh, jax.P(None, "batch"))),
-            jax.device_put(
-                np.pad(data.labels[which], (0, spare)), jax.NamedSharding(mesh, jax.P("batch"))
-            ),
-            (len(x), len(which)),
-        )
+    def _batches(self, data: Recordings, order: np.ndarray) -> Any:
+        return batches(data, order, self.settings.batch, self.mesh, self.masks)
 
-
-def _ahead(source: Iterator[Batch]) -> Iterator[Batch]:
-    """The same batches, each prepared while the one before it is in use."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, source, None)
-        while (batch := coming.result()) is not None:
-            coming = thread.submit(next, source, None)
-            yield batch
+    def run(self, state: recipe.State, epoch: int) -> tuple[recipe.State, Epoch]:
+        settings, count = self.settings, len(self.train.labels)
+        started, now, each = time.monotonic(), settings.rates(epoch), -(-count // settings.batch)
+        # All randomness follows from the seed and the position, so a resumed run repeats it.
+        order, trained = np.random.default_rng([settings.seed, epoch]).permutation(count), []
+        for n, batch in enumerate(self._batches(self.train, order), epoch * each):
+            key = jax.random.fold_in(self.key, n)
+            state, seen = recipe.step(self.network, state, batch, now, key)
+            trained.append((seen, batch.size))
+            self.on_batch(n + 1, settings.epochs * each)
+        row = {"epoch": epoch + 1, "sigma": now.sigma} | _means("train", trained)
+        if not np.isfinite(row["train_loss"]):
+            raise ValueError(f"the loss is not finite in epoch {epoch + 1}; the checkpoint is kept")
+        for name, data in self.held_out.items():
+            every = self._batches(data, np.arange(len(data.labels)))
+            row |= _means(name, [(recipe.evaluate(self.network, state, b), b.size) for b in every])
+        return state, row | {"seconds": time.monotonic() - started}
 
 
 def _means(name: str, results: list[tuple[Any, Any]]) -> Epoch:
-    results = jax.device_get(results)  # the only wait for the device in an epoch
+    results = jax.device_get(results)  # the only wait for the device
     total = sum(size[1] for _, size in results)
     return {
         f"{name}_loss": sum(float(seen["loss"]) * size[1] for seen, size in results) / total,
@@ -181,35 +133,61 @@ def _means(name: str, results: list[tuple[Any, Any]]) -> Epoch:
     }
 
 
-def _write_log(folder: Path, log: list[Epoch]) -> None:
-    lines = [",".join(log[0]), *(",".join(f"{value:.6g}" for value in row.values()) for row in log)]
-    write_atomically(folder / "log.csv", "\n".join([*lines, ""]).encode())
-
-
-def _digest(*sets: Recordings) -> str:
-    digest = hashlib.sha256()
-    for data in sets:
-        for array in (data.labels, *data.counts):
-            digest.update(array.tobytes())
-    return digest.hexdigest()[:16]
-
-
-def _resume(file: Path, fresh: State, identity: dict[str, Any]) -> tuple[State, list[Epoch]]:
-    if not file.exists():
-        return fresh, []
-    try:
-        stored = serialization.msgpack_restore(file.read_bytes())
-        header = json.loads(stored["header"])
-        newer = header["format"] > FORMAT
-    except (ValueError, LookupError, TypeError):
-        raise ValueError(f"{file} is truncated or damaged, or is not a checkpoint") from None
-    if newer:
-        raise ValueError(f"{file} has format {header['format']}; upgrade sparx-fidelity to read it")
-    before = dataclasses.asdict(Settings()) | header["identity"]  # it may predate a setting
-    for name, value in identity.items():
-        if before[name] != value:
+def _classes(train: Recordings, held_out: dict[str, Recordings]) -> int:
+    """How many there are, if these recordings can train and test a model."""
+    taught = set(class_numbers(train.labels).tolist())
+    for name, data in held_out.items():
+        name = picture.SETS[name]
+        if unknown := sorted(set(class_numbers(data.labels).tolist()) - taught):
             raise ValueError(
-                f"{file} was trained with {name} {before[name]}, not {value}; "
-                "use the same settings to resume it, or another folder"
+                f"the {name} set has classes that no training recording has: {unknown[:10]}"
             )
-    return serialization.from_state_dict(fresh, stored["state"]), header["log"]
+        if train.reading and data.reading and train.reading != data.reading:
+            raise ValueError(
+                f"the training and {name} sets were read differently: {train.reading} and "
+                f"{data.reading}"
+            )
+    if valid := held_out.get("valid"):
+        tested = {hash(each.tobytes()) for each in held_out["test"].counts if each.any()}
+        shared = sum(hash(each.tobytes()) in tested for each in valid.counts)
+        if 2 * shared > min(len(valid.counts), len(held_out["test"].counts)):
+            raise ValueError(
+                f"{shared:,} validation recordings are in the test set, so the best epoch would be "
+                "chosen on it; hold out a share of the training set instead"
+            )
+    return max(taught) + 1
+
+
+def _network(settings: Settings, inputs: int, classes: int) -> SpikingMLP:
+    widths = [inputs, *settings.hidden, classes]
+    if (size := settings.taps * max(a * b for a, b in itertools.pairwise(widths))) > MOST_TAPS:
+        raise ValueError(
+            f"widths {widths} with {settings.taps} taps make a kernel of {size:,} numbers, past "
+            f"the limit of {MOST_TAPS:,}"
+        )
+    return settings.network(classes)
+
+
+def _own(model: Any, settings: Settings) -> networks.Model:
+    asked = {
+        "delays='none'": settings.delays == "none",
+        "delay_type": settings.delay_type != "synaptic",
+        "sparsity": settings.sparsity,
+        "learn_tau": settings.learn_tau,
+    }
+    if name := next(filter(asked.get, asked), None):
+        raise ValueError(
+            f"{name} shapes the built-in network; build it into your own model instead"
+        )
+    return networks.static(model)
+
+
+def _require_output(network: networks.Model, variables: Any, inputs: int, classes: int) -> None:
+    x = np.zeros((5, 3, inputs), np.float32)
+    output = jax.eval_shape(lambda v, x: networks.call(network, v, x, None).output, variables, x)
+    shape: Any = getattr(output, "shape", ())
+    if len(shape) not in (2, 3) or shape[-2] != 3 or shape[-1] < classes:
+        raise ValueError(
+            f"for x of shape {x.shape} the model must give [T, 3, {classes}] or [3, {classes}], "
+            f"not {shape or type(output).__name__}"
+        )

@@ -21,20 +21,20 @@ FIRST = [
     "layer 1 membrane, at optimiser step 1",
     "layer 1 weights, at optimiser step 1",
     "layer 1 weights, at optimiser step 2",
+    "layer 1 current, at optimiser step 2",
+    "layer 1 weights, at optimiser step 1",
+    "layer 1 leak, at optimiser step 1",
 ]
+MODES = ["training"] * 7 + ["constant-width", "sparse", "learned-tau"]
 
 
-@pytest.fixture(scope="module")
-def small_case():
-    inputs = suites.find("snn-delays").inputs
-    return inputs.corpus(inputs.landmarks()[0])[1][0]
-
-
-@pytest.mark.parametrize(("defect", "first"), list(zip(DEFECTS, FIRST, strict=True)))
-def test_a_planted_defect_is_traced_to_where_it_starts(defect, first, small_case):
+@pytest.mark.parametrize(("defect", "mode", "first"), list(zip(DEFECTS, MODES, FIRST, strict=True)))
+def test_a_planted_defect_is_traced_to_where_it_starts(defect, mode, first):
     whole = suites.find("snn-delays")
     suite = next(plant.suite(0) for plant in whole.plants(whole) if plant.name == defect)
-    found = suite.oracles["training"].explain(suite, suite.subjects[0], small_case)
+    layout = next(mark for mark in whole.inputs.landmarks() if mark.mode == mode)
+    case = whole.inputs.corpus(layout)[1][0]
+    found = suite.oracles[mode].explain(suite, suite.subjects[0], case)
     assert found.startswith(f"first to diverge: {first}")
 
 
@@ -59,7 +59,7 @@ def test_without_spikingjelly_its_suites_are_named_and_not_run(monkeypatch, cli)
         fidelity.check("neurons")
     gates, skipped = selected_gates(Selection(), store.for_reading(None))
     assert "neurons" not in [gate.suite.name for gate in gates]
-    assert [skip.name for skip in skipped] == ["neurons", "snn-delays"]
+    assert [skip.name for skip in skipped] == ["neurons", "learned-tau", "snn-delays"]
 
 
 def test_a_real_checkpoint_on_real_recordings(cli, shared_data):

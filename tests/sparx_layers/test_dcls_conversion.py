@@ -69,12 +69,7 @@ def test_synapses_that_dcls_drops_are_named():
 
 @pytest.mark.parametrize(
     "setting",
-    [
-        {"kernel_count": 2},
-        {"stride": 2},
-        {"padding": 1},
-        *({"version": v} for v in ("v0", "v1", "max")),
-    ],
+    [{"stride": 2}, {"padding": 1}, {"version": "v0"}],
 )
 def test_other_functions_are_refused_by_name(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from fidelity.suites.snn_delays import torch_network
+from fidelity.suites.snn_delays import torch_network, torch_training
 from sparx import train
 from sparx.datasets import read_shd
 from sparx.interop import load_snn_delays, save_snn_delays
@@ -18,7 +18,7 @@ X = np.random.default_rng(0).poisson(1, (11, 3, 4)).astype(np.float32)
 
 @pytest.fixture(scope="module")
 def variables():
-    return recipe.initial_variables(MODEL, KEY, 4)
+    return recipe.begin(MODEL, KEY, 4)[0]
 
 
 def test_one_number_delays_only_the_first_layer():
@@ -107,7 +107,9 @@ def test_the_authors_training_trajectory(shared_data, side):
     batches = [(np.float64(saved[f"batch{n}/x"]), saved[f"batch{n}/labels"]) for n in range(3)]
     losses = []
     if side == "torch":
-        trainer = torch_network.Trainer(torch_network.from_state_dict(start, 25, torch.float64), 12)
+        trainer = torch_training.Trainer(
+            torch_network.from_state_dict(start, 25, torch.float64), 12
+        )
         for _ in range(12):
             losses += [trainer.step(*map(torch.tensor, batch)).item() for batch in batches]
             trainer.end_epoch()
@@ -122,7 +124,7 @@ def test_the_authors_training_trajectory(shared_data, side):
                         model, state, train.Batch(*batch), train.rates(epoch, 12), KEY
                     )
                     losses.append(float(seen["loss"]))
-            final = to_state_dict(model, state._asdict())
+            final = to_state_dict(model, state.variables)
     gaps = [abs(np.asarray(final[k]) - end[k]).max() for k in end if "num_batches" not in k]
     print(side, abs(losses - saved["train_loss"]).max(), max(gaps))
     np.testing.assert_allclose(losses, saved["train_loss"], rtol=0, atol=1e-6)

@@ -116,6 +116,7 @@ def compare(
         "as the file records" if recorded else "as given" if recipe or tau_ms else "assumed: SHD's"
     )
     notes = [f"{checkpoint.taps} taps and a tau of {checkpoint.tau_ms:g} ms ({told})"]
+    notes += ["each layer has learned a tau of its own"] * model.learn_readout_tau
     guessed = data.reading and "binning" not in reading
     others = {name: read_shd(inputs, binning=name) for name in BINNINGS[1:] if guessed}
     binned = {data.reading.get("binning", ""): data} | others
@@ -130,7 +131,7 @@ def compare(
         state, checkpoint.taps, torch.float32, tau_ms=checkpoint.tau_ms
     ).requires_grad_(False)
     network.deploy()
-    kept = 1 - 1 / network.tau
+    kept = [float(network.kept(n)) for n in range(last + 1)]
     # The oracle walks through one on the CPU.
     networks = {
         place.device: copy.deepcopy(network).to(torch_run.device(place.device)),
@@ -171,19 +172,19 @@ def compare(
     return run.model_copy(update={"failures": found, "notes": notes})
 
 
-def _charged(seen: dict[str, Any], last: int, kept: float) -> dict[str, Any]:
+def _charged(seen: dict[str, Any], last: int, kept: list[float]) -> dict[str, Any]:
     """`seen`, with each layer's membrane as it is before a spike resets it."""
     for n in range(last + 1):
         membrane = seen[f"{n} membrane"]
         before = jax.numpy.concatenate([0 * membrane[:1], membrane[:-1]])
-        seen = seen | {f"{n} charged": kept * before + seen[f"{n} current"]}
+        seen = seen | {f"{n} charged": kept[n] * before + seen[f"{n} current"]}
     return seen
 
 
 class _Counts:
     """The oracle, which also counts spikes and predictions as it sees both sides' answers."""
 
-    def __init__(self, last: int, kept: float) -> None:
+    def __init__(self, last: int, kept: list[float]) -> None:
         self.last, self.kept = last, kept
         self.spikes = np.zeros((last, 2), int)
         self.predictions: dict[str, list[int]] = defaultdict(list)
@@ -229,7 +230,9 @@ class _Counts:
         charged, errors = reference.exact[f"output.{layer} charged"], reference.walk.errors
         scale = errors[f"output.{layer} current"] + reference.unit * np.abs(charged)
         for step in range(1, len(scale)):
-            scale[step] += self.kept * scale[step - 1] + reference.unit * np.abs(charged[step - 1])
+            scale[step] += self.kept[layer] * scale[step - 1] + reference.unit * np.abs(
+                charged[step - 1]
+            )
         return scale + LIMITS["float32"][2]
 
     def notes(self, labels: np.ndarray | None) -> list[str]:

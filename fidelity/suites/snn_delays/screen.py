@@ -83,7 +83,8 @@ def _joined(first: Exact, whole: Exact) -> Exact:
 
 def _moved(call: Call, size: float, seed: int) -> Call:
     """DCLS measures a delay from the kernel's middle, so even a delay of 0 is rounded."""
-    further = nudged(call, size, seed, zero=call.keywords["taps"]).arguments
-    delays = {name: value for name, value in further.items() if name.startswith("delay")}
+    moved, further = (nudged(call, size, seed, zero) for zero in (0, call.keywords["taps"]))
+    pairs = zip(moved.arguments["layers"], further.arguments["layers"], strict=True)
+    layers = [layer | {"delay": other["delay"]} for layer, other in pairs]
     keywords = {**call.keywords, "widened": 1 + size * (-1) ** seed}  # sigma is an input too
-    return call._replace(arguments=nudged(call, size, seed).arguments | delays, keywords=keywords)
+    return call._replace(arguments={**moved.arguments, "layers": layers}, keywords=keywords)

@@ -1,7 +1,7 @@
 """Both networks take the same optimiser steps, and everything in them is compared."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from fidelity.suites.snn_delays import default, screen
 HERE = Path(__file__).parent
 TORCH = Subject(
     "torch",
-    Source("torch", HERE / "torch_network.py", "lock_step"),
+    Source("torch", HERE / "torch_training.py", "lock_step"),
     title="our network of DCLS and SpikingJelly layers",
 )
 SPARX = Subject(
@@ -39,35 +39,56 @@ DEFECTS = (
     "wrong tau convention",
     "decoupled weight decay",
     "fixed beta1",
+    "width narrows anyway",
+    "masked weights grow back",
+    "tau is not learned",
 )
 
-_LAYERS = {0: "layer 1", 1: "layer 2", 2: "readout"}
-
-
-def _each(layers: Sequence[int], *words: str) -> dict[str, str]:
-    return {f"output.{n} {word}": f"{_LAYERS[n]} {word}" for n in layers for word in words}
-
-
-# In the order in which one step computes them.
-QUANTITIES = {
-    **_each((0, 1), "current", "buffers", "spikes", "membrane"),
-    **_each((2,), "membrane"),
-    "output.loss": "loss",
-    **_each((2,), "weight gradient", "delay gradient"),
-    **_each((1, 0), "norm gradient", "weight gradient", "delay gradient"),
-    **_each((0, 1), "weights", "delays", "norm"),
-    **_each((2,), "weights", "delays"),
-}
 TRAINING, DEFAULT = "training", "default"
 """Many steps in float64, and two in float32 at sizes where the default method is the transform.
 
 Adam would amplify float32's rounding without bound, so those two only follow sigma's schedule.
 """
-_UP_TO_GRADIENTS = {
-    path: name
-    for path, name in QUANTITIES.items()
-    if not name.endswith(("weights", "delays", "norm", "1 membrane", "2 membrane"))
+MODES = {
+    DEFAULT: "two passes in float32, at sizes where the default method is a transform",
+    TRAINING: "many optimiser steps in float64, on small networks",
+    "ssc": "as training, with the SSC recipe's three hidden layers and time constant",
+    "no-delays": "as training, with plain linear layers",
+    "fixed-delays": "as training, with whole delays that are never changed",
+    "constant-width": "as training, with the last width throughout",
+    "sparse": "as training, with a mask on each layer",
+    "learned-tau": "as training, with a learned time constant in each layer",
 }
+_ABSENT = {
+    DEFAULT: ("weights", "delays", "norm", "1 membrane", "2 membrane"),
+    "no-delays": ("delays", "delay gradient"),
+    "fixed-delays": ("delay gradient",),
+}
+
+
+def _quantities(mode: str) -> dict[str, str]:
+    """In the order in which one step computes them."""
+    hidden = range(3 if mode == "ssc" else 2)
+    last, leaks = [len(hidden)], mode == "learned-tau"
+
+    def each(layers: Iterable[int], *words: str) -> dict[str, str]:
+        return {
+            f"output.{n} {word}": f"{f'layer {n + 1}' if n in hidden else 'readout'} {word}"
+            for n in layers
+            for word in words
+        }
+
+    gradients = ["leak gradient"] * leaks, ["weight gradient", "delay gradient"]
+    found = {
+        **each(hidden, "current", "buffers", "spikes", "membrane"),
+        **each(last, "membrane"),
+        "output.loss": "loss",
+        **each(last, *gradients[0], *gradients[1]),
+        **each(reversed(hidden), *gradients[0], "norm gradient", *gradients[1]),
+        **each(hidden, "weights", "delays", "norm", *["leak"] * leaks),
+        **each(last, "weights", "delays", *["leak"] * leaks),
+    }
+    return {path: name for path, name in found.items() if not name.endswith(_ABSENT.get(mode, ()))}
 
 
 # Delays and labels are stored as shares of their range. `lags` only carries the size K.
@@ -99,8 +120,8 @@ class NetworkInputs(Inputs):
         return (
             "two hidden layers on spike counts, without dropout. Drawn networks have 2 to 12 "
             "inputs and neurons a layer, up to 5 classes, 25 lags, 40 steps and a batch of 6, and "
-            "take 8 to 24 optimiser steps in mode training. Mode default also has 32 inputs, "
-            "neurons and recordings, with 20 classes"
+            "take 8 to 24 optimiser steps. Mode ssc has three hidden layers and 31 lags. Mode "
+            "default has 32 inputs, neurons and recordings, with 20 classes"
         )
 
     def landmarks(self) -> Sequence[Layout]:
@@ -108,6 +129,10 @@ class NetworkInputs(Inputs):
         return [
             *(Layout(TRAINING, Target("float64"), shape) for shape in shapes),
             Layout(DEFAULT, Target(), (2, 12, 32, 32, 32, 32, 20, 25)),
+            *(
+                Layout(mode, Target("float64"), (8, 7, 2, 4, 5, 4, 3, 31 if mode == "ssc" else 7))
+                for mode in [*MODES][2:]
+            ),
         ]
 
     def corpus(self, layout: Layout) -> tuple[list[Case], list[Case]]:
@@ -116,7 +141,7 @@ class NetworkInputs(Inputs):
         return [], [self.cook(layout, {"x": kind}, rng) for kind in ("uniform", "sparse")]
 
     def admits(self, case: Case) -> bool:
-        """The landmark that reaches the transform is larger than any shape that is drawn."""
+        """Some landmarks are larger than any shape that is drawn."""
         return case.layout in self.landmarks() or super().admits(case)
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
@@ -135,15 +160,21 @@ class NetworkInputs(Inputs):
 def _call(case: Case) -> Call:
     *_, classes, taps = case.layout.shape
     taps -= 1 - taps % 2  # at an even length DCLS lets a delay leave the range
-    arguments = {
-        name: case[name] * (taps - 1) if name.startswith("delay") else case[name]
-        for name in ARRAYS
-        if name != "lags"
-    } | {"labels": np.minimum(case["labels"] * classes, classes - 1).astype(np.int64)}
-    epochs, learns = case.layout.shape[0], case.layout.mode == TRAINING
-    if not learns:
-        epochs, arguments = 4, arguments | {name: arguments[name][:2] for name in ("x", "labels")}
-    return Call(arguments, keywords={"taps": taps, "epochs": epochs, "learns": learns})
+    mode, pairs = case.layout.mode, [(case[f"kernel{n}"], case[f"delay{n}"]) for n in (1, 2, 3)]
+    if mode == "ssc":  # a third hidden layer, made of the other layers' numbers
+        square = (len(pairs[2][0]),) * 2
+        joined = (np.concatenate([a.ravel() for a in same]) for same in zip(*pairs, strict=True))
+        pairs.insert(2, tuple(np.resize(numbers, square) for numbers in joined))  # type: ignore[arg-type]
+    layers = [{"kernel": kernel, "delay": share * (taps - 1)} for kernel, share in pairs]
+    for layer in layers:
+        if mode == "fixed-delays":
+            layer["delay"] = layer["delay"].round()
+        if mode == "sparse":  # a weight's later digits serve as a random draw
+            layer["mask"] = layer["kernel"] * 1000 % 1 < 0.6
+    steps, epochs = (2, 4) if mode == DEFAULT else (None, case.layout.shape[0])
+    labels = np.minimum(case["labels"] * classes, classes - 1).astype(np.int64)
+    arguments = {"x": case["x"][:steps], "labels": labels[:steps], "layers": layers}
+    return Call(arguments, keywords={"taps": taps, "epochs": epochs, "mode": mode})
 
 
 def _first_to_diverge(suite: Suite, subject: Subject, case: Case) -> str | None:
@@ -174,32 +205,24 @@ def _plants(suite: Suite) -> list[Plant]:
     ]
 
 
+def _oracle(mode: str) -> Oracle:
+    found = measured.oracle(_quantities(mode), TORCH.name)
+    found = dataclasses.replace(found, exact=screen.exact, explain=_first_to_diverge)
+    if mode != DEFAULT:
+        return found
+    return dataclasses.replace(found, exact=default.exact, ceiling=default.CEILING)
+
+
 SUITE = Suite(
     "snn-delays",
-    NetworkInputs(ARRAYS, SIZES, (TRAINING, DEFAULT), (Target("float64"), Target())),
+    NetworkInputs(ARRAYS, SIZES, (TRAINING, DEFAULT, *[*MODES][2:]), (Target("float64"), Target())),
     (SPARX,),
-    {
-        TRAINING: dataclasses.replace(
-            measured.oracle(QUANTITIES, TORCH.name), exact=screen.exact, explain=_first_to_diverge
-        ),
-        DEFAULT: Oracle(
-            default.exact,
-            _UP_TO_GRADIENTS,
-            default.CEILING,
-            "measured",
-            TORCH.name,
-            _first_to_diverge,
-            "measured",
-        ),
-    },
+    {mode: _oracle(mode) for mode in (TRAINING, *MODES)},
     reference=TORCH,
     call=_call,
     plants=_plants,
     libraries=("DCLS", "spikingjelly"),
-    modes={
-        DEFAULT: "two passes in float32, at sizes where the default method is a transform",
-        TRAINING: "many optimiser steps in float64, on small networks",
-    },
+    modes=MODES,
     check_cases=8,
     record_cases=200,
     shrinks=False,  # another shape takes seconds to compile, and the first to diverge says more

@@ -1,0 +1,43 @@
+"""The mean over seeds, and how far to trust it."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sparx.files import write_atomically
+from sparx.train.checkpoints import Epoch, best_epoch
+
+Runs = Mapping[str, Mapping[int, list[Epoch]]]
+"""Logs by name and seed."""
+
+
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """The mean, and the half width of its 95% interval by Student's t. It is NaN for one value."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return statistics.mean(values), math.nan
+    error = statistics.stdev(values) / math.sqrt(len(values))
+    return statistics.mean(values), float(stdtrit(len(values) - 1, 0.975)) * error
+
+
+def table(runs: Runs) -> str:
+    """In Markdown: the test accuracy at each run's chosen epoch."""
+    lines = ["| Run | Mean test accuracy | 95% interval | By seed |", "| --- | --- | --- | --- |"]
+    for name, logs in runs.items():
+        scores = [best_epoch(log)["test_accuracy"] for log in logs.values()]
+        mean, half = interval(scores)
+        ends = f"{max(mean - half, 0):.1%} to {min(mean + half, 1):.1%}" if scores[1:] else "none"
+        lines.append(f"| {name} | {mean:.1%} | {ends} | {', '.join(f'{s:.1%}' for s in scores)} |")
+    return "\n".join([*lines, ""])
+
+
+def write(folder: Path, runs: Runs) -> None:
+    rows = ["run,seed,epoch,test_accuracy"] + [
+        "{},{},{epoch},{test_accuracy:.6g}".format(name, seed, **best_epoch(log))
+        for name, logs in runs.items()
+        for seed, log in logs.items()
+    ]
+    write_atomically(folder / "summary.csv", "\n".join([*rows, ""]).encode())
+    write_atomically(folder / "summary.md", table(runs).encode())
