@@ -59,9 +59,9 @@ class Network(nn.Module):
         self.model = nn.Sequential(*modules)
         self.synapses: list[Any] = modules[::4]
         self.norms: list[Any] = modules[1:-1:4]
-        self.delayed = self.synapses * (taps > 1)
+        self.delayed: list[Any] = self.synapses * (taps > 1)
         self.cells: list[Any] = [each for each in modules if isinstance(each, neuron.BaseNode)]
-        self.leaks = [cell.w for cell in self.cells] if learn_tau else []
+        self.leaks: list[Any] = [cell.w for cell in self.cells] if learn_tau else []
         self.seen: dict[str, Tensor] = {}
 
     def kept(self, n: int) -> Any:

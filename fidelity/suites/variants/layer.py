@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-import fidelity
-from fidelity import Departure, Input
+from fidelity.backends.call import Call
+from fidelity.cases.input import Input
+from fidelity.operation.declare import Operation
+from fidelity.suite import Departure
 
 HERE = Path(__file__).parent
 MODES = {
@@ -42,8 +44,6 @@ def _at_the_narrowest(case: Any) -> bool:
 
 def _slope(mode: str, name: str, delay: float, lag: int, subject: Any) -> str:
     """The gradient of one synapse's response at `lag`, of five."""
-    from fidelity.backends.call import Call
-
     one, steps = np.ones((1, 1, 1), np.float32), np.eye(5, dtype=np.float32)[:, :, None, None]
     arguments = {"x": steps[0], "kernel": one, "delay": one * delay / 4, "width": 0 * one}
     arguments |= {"bias": 0 * one[0, 0], "mask": one[0], "sigma": one[0, 0], "lags": steps[0]}
@@ -81,7 +81,7 @@ DEPARTURES = [
     ),
 ]
 
-_DECLARED = fidelity.Operation(
+_DECLARED = Operation(
     "delayed-dense-variants",
     subject=f"jax:{HERE}/in_sparx.py:sparx",
     reference=f"torch:{HERE}/in_dcls.py:dcls",

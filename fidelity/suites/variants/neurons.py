@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-import fidelity
-from fidelity import Input
+from fidelity.cases.input import Input
+from fidelity.operation.declare import Operation
 
 HERE = Path(__file__).parent
 
-_DECLARED = fidelity.Operation(
+_DECLARED = Operation(
     "learned-tau",
     subject=f"jax:{HERE}/in_sparx_neurons.py:sparx",
     reference=f"torch:{HERE}/in_jelly.py:spikingjelly",
