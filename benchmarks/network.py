@@ -20,7 +20,7 @@ def in_sparx() -> sides.Work:
     from sparx.train import recipe
 
     model, key = SpikingMLP.snn_delays(), jax.random.key(0)
-    state = recipe.start(recipe.begin(model, key, 140)[0])
+    state = recipe.start(recipe.begin(model, key, 140))
     arguments = (
         state,
         recipe.Batch(jax.device_put(X), LABELS, (100, 256)),

@@ -74,13 +74,20 @@ class DelayedDense(_Streaming):
     ) -> None:
         self.in_features, self.features = whole_number("in_features", in_features, 1), out_features
         self.max_delay, self.kernel_count, self.delay_type = max_delay, kernel_count, delay_type
-        self.use_bias, self.learn_width, self.mask = use_bias, learn_width, parameters.held(mask)
+        self.use_bias, self.learn_width = use_bias, learn_width
+        kept = None if mask is None else jnp.asarray(parameters.held(mask)) != 0
+        self.synapses = None if kept is None else nnx.Variable(kept)
         self.kernel_init, self.width_init, self.param_dtype = kernel_init, width_init, param_dtype
         self.interpolation, self.method = interpolation, method
         self.dtype, self.precision = dtype, precision
         self.bias, self.width, self.carry = nnx.data(None), nnx.data(None), nnx.data(None)
         for name, (init, shape, kind) in parameters.declared(self, in_features).items():
             setattr(self, name, nnx.Param(init(rngs.params(), shape, kind)))
+
+    @property
+    def mask(self) -> jax.Array | None:
+        """Which synapses exist. It is part of the model's state, and is no parameter."""
+        return None if self.synapses is None else self.synapses[...]
 
     def __call__(self, x: ArrayLike, sigma: ArrayLike) -> jax.Array:
         """Map `[T, ..., in]` to `[T, ..., out]`."""

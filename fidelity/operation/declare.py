@@ -73,6 +73,8 @@ def Operation(
         cases: How many fresh ones `check` searches by default.
     """
     try:
+        if not isinstance(cases, int) or cases < 0:
+            raise CannotJudge(f"cases must be a whole number from 0, not {cases!r}")
         declaration = Declaration([subject, reference, *filter(None, [oracle])], inputs, dtype)
         declaration.modes, declaration.shapes = _modes(modes or {}), shapes
         declaration.declare(output, sizes or {}, gradients)

@@ -159,6 +159,8 @@ def to_dcls(
 
 def _synapses(params: Mapping[str, ArrayLike], mask: Any) -> tuple[np.ndarray, np.ndarray]:
     """A weight and a delay for each. DCLS cannot share a delay, so a shared one is repeated."""
+    if not {"kernel", "delay"} <= params.keys():
+        raise ValueError(f"params must be one layer's, with kernel and delay, not {[*params]}")
     dtype: Any = np.float64 if np.asarray(params["kernel"]).dtype == np.float64 else np.float32
     kernel, delay = (np.asarray(params[name], dtype) for name in ("kernel", "delay"))
     shared = [(*kernel.shape[:-1], 1), (*kernel.shape[:-2], 1, *kernel.shape[-1:])]

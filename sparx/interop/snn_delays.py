@@ -35,7 +35,9 @@ class Checkpoint(NamedTuple):
 
     def network(self) -> tuple[SpikingMLP, dict[str, Any]]:
         changes = {
-            name: self.recorded[name] for name in ("alpha", "sparsity") if name in self.recorded
+            name: self.recorded[name]
+            for name in ("alpha", "sparsity", "delay_type")
+            if name in self.recorded
         }
         return from_state_dict(self.state, self.taps, self.tau_ms, self.dropout, **changes)
 
@@ -63,12 +65,12 @@ def read_checkpoint(
     state, recorded = torch_files.read(path)
     given: dict[str, Any] = {} if recipe is None else paper.recipe(recipe)._asdict()
     given |= {k: v for k, v in (("taps", taps), ("tau_ms", tau_ms)) if v is not None}
+    if not any(key.endswith(".P") for key in state) and "tau_ms" in given:
+        given["taps"] = 1  # it has no delays
     for name in ("taps", "tau_ms"):
         if name in given and name in recorded and not np.isclose(given[name], recorded[name], 1e-9):
             raise ValueError(f"{path} was saved with {name}={recorded[name]}, not {given[name]}")
     known = given | recorded
-    if not any(key.endswith(".P") for key in state) and "tau_ms" in known:
-        known["taps"] = 1
     if not known.keys() >= {"taps", "tau_ms"}:
         widths = [len(array) for key, array in state.items() if key.endswith(".running_mean")]
         classes = len(state.get(f"model.{BLOCK * len(widths)}.weight", ()))
@@ -92,6 +94,7 @@ def from_state_dict(
     dropout: float = paper.SHD.dropout,
     alpha: float = paper.ALPHA,
     sparsity: float = 0.0,
+    delay_type: str = "synaptic",
 ) -> tuple[SpikingMLP, dict[str, Any]]:
     """As `load_snn_delays`, from arrays. With `sparsity`, a weight of 0 is no synapse."""
     delayed = any(key.endswith(".P") for key in state)
@@ -131,7 +134,7 @@ def from_state_dict(
         variables["params"][name] = {"kernel": weight.T}
         if delayed:
             position = take(f"{at}.P", 1, *weight.shape, 1)[0, :, :, 0]
-            variables["params"][name]["delay"] = _delays(position, taps, at)
+            variables["params"][name]["delay"] = _shared(_delays(position, taps, at), delay_type)
         if sparsity:
             variables["masks"][f"{name}_mask"] = weight.T != 0
         if learn_tau:
@@ -144,7 +147,12 @@ def from_state_dict(
         raise ValueError(f"this architecture is not covered: nothing here uses {', '.join(left)}")
     options: Any = {"tau_ms": tau_ms, "dropout": dropout, "alpha": alpha, "sparsity": sparsity}
     model = SpikingMLP.snn_delays(
-        widths[:-1], widths[-1], taps if delayed else 1, learn_tau=learn_tau, **options
+        widths[:-1],
+        widths[-1],
+        taps if delayed else 1,
+        learn_tau=learn_tau,
+        delay_type=delay_type,
+        **options,
     )
     return model, variables
 
@@ -156,6 +164,14 @@ def _delays(position: np.ndarray, taps: int, at: str) -> np.ndarray:
             f"it was trained with taps={2 * int(np.ceil(reach))} or more. {_ASK}"
         )
     return delays(position.T, taps, at)[0]
+
+
+def _shared(delay: np.ndarray, delay_type: str) -> np.ndarray:
+    """Their format has a copy of a shared delay for each synapse."""
+    one = {"axonal": delay[:, :1], "dendritic": delay[:1]}.get(delay_type, delay)
+    if (one != delay).any():
+        raise ValueError(f"it records {delay_type} delays, but they have been changed one by one")
+    return one
 
 
 def _neuron(layer: int, hidden: bool) -> tuple[str, str]:
@@ -180,7 +196,11 @@ def _settings(model: SpikingMLP) -> dict[str, Any]:
         raise ValueError(f"SNN-delays delays every layer alike, and this model has {layers}")
     numbers = {"dropout": model.dropout, "alpha": alpha, "sparsity": model.sparsity}
     found = {"taps": taps, "tau_ms": paper.tau_in_ms(model.readout_tau)}
-    return found | {name: float(value) for name, value in numbers.items()}
+    return (
+        found
+        | {"delay_type": str(model.delay_type)}
+        | {name: float(value) for name, value in numbers.items()}
+    )
 
 
 def to_state_dict(

@@ -28,8 +28,8 @@ def decay(tau: ArrayLike, dtype: np.dtype) -> jax.Array:
 
 def leak_of(tau: float) -> float:
     """The `leak` at which a membrane has the time constant `tau`."""
-    if not 0 < tau < math.inf:
-        raise ValueError(f"a tau that is learned must start positive and finite, not at {tau}")
+    if np.ndim(tau) or not 0 < tau < math.inf:
+        raise ValueError(f"a tau that is learned must start as one positive number, not {tau}")
     return 1 / tau + math.log(-math.expm1(-1 / tau))
 
 

@@ -48,9 +48,11 @@ class Layer(Protocol):
     param_dtype: Dtype
     kernel_count: int
     delay_type: DelayType
-    mask: Any
     learn_width: bool
     width_init: Initializer
+
+    @property
+    def mask(self) -> Any: ...
 
 
 def declared(layer: Layer, inputs: int) -> dict[str, tuple[Initializer, tuple[int, ...], Dtype]]:

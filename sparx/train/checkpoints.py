@@ -50,11 +50,8 @@ def save(folder: Path, identity: dict[str, Any], progress: Progress) -> None:
     write_atomically(folder / CHECKPOINT, serialization.to_bytes(stored))
 
 
-def resume(folder: Path, identity: dict[str, Any], fresh: State) -> Progress:
-    """What the folder holds, if it has this `identity`."""
-    file = folder / CHECKPOINT
-    if not file.exists():
-        return Progress(fresh, [], None)
+def _read(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The header, and all that is stored."""
     try:
         stored = serialization.msgpack_restore(file.read_bytes())
         header = json.loads(stored["header"])
@@ -63,6 +60,21 @@ def resume(folder: Path, identity: dict[str, Any], fresh: State) -> Progress:
         raise ValueError(f"{file} is truncated or damaged, or is not a checkpoint") from None
     if newer:
         raise ValueError(f"{file} has format {header['format']}; upgrade sparx-fidelity to read it")
+    return header, stored
+
+
+def record(folder: Path) -> tuple[dict[str, Any], list[Epoch]]:
+    """The identity and the log of the run in `folder`."""
+    header, _ = _read(folder / CHECKPOINT)
+    return header["identity"], header["log"]
+
+
+def resume(folder: Path, identity: dict[str, Any], fresh: State) -> Progress:
+    """What the folder holds, if it has this `identity`."""
+    file = folder / CHECKPOINT
+    if not file.exists():
+        return Progress(fresh, [], None)
+    header, stored = _read(file)
     before = dataclasses.asdict(Settings()) | header["identity"]  # it may predate a setting
     for name, value in identity.items():
         if before.get(name) != value:
@@ -96,4 +108,4 @@ def load(folder: str | Path, model: Any = None) -> Any:
         variables = serialization.msgpack_restore(file.read_bytes())
     except (ValueError, TypeError):
         raise ValueError(f"{file} is truncated or damaged") from None
-    return variables if model is None else networks.restored(model, variables)
+    return variables if model is None else networks.of(model).restored(variables)

@@ -85,13 +85,14 @@ def train(
     if seeds is None and len(runs) == 1:
         _fit(data, out, one)
         return
-    logs: dict[str, dict[int, list[Epoch]]] = {name: {} for name in runs}
+    folders = {}
     for name, settings in runs.items():
         for each in range(one.seed, one.seed + (seeds or 1)):
             print(f"{name}, seed {each}", flush=True)
-            folder = out / name / f"seed-{each}"
-            logs[name][each] = _fit(data, folder, dataclasses.replace(settings, seed=each))
+            folders[name] = out / name / f"seed-{each}"
+            _fit(data, folders[name], dataclasses.replace(settings, seed=each))
         jax.clear_caches()  # the next network shares no compilation with this one
+    logs = summary.gathered(out, folders)
     summary.write(out, logs)
     print(f"\n{summary.table(logs)}", end="")
 
@@ -128,7 +129,7 @@ def _files(
     return {split: download(split) for split in splits} | ({"valid": valid} if valid else {})
 
 
-def _fit(data: dict[str, Recordings], folder: Path, settings: Settings) -> list[Epoch]:
+def _fit(data: dict[str, Recordings], folder: Path, settings: Settings) -> None:
     def report(row: Epoch) -> None:
         scores = [
             f"{k} {row[f'{k}_accuracy']:.2%}" for k in ("train", "valid", "test") if k in data
@@ -152,7 +153,6 @@ def _fit(data: dict[str, Recordings], folder: Path, settings: Settings) -> list[
     result = f"test accuracy {row['test_accuracy']:.2%}"
     chosen = f"{result} in epoch {row['epoch']}, the best on the validation set"
     print(f"{chosen if 'valid' in data else f'final {result}'}; the model is {folder / 'model.pt'}")
-    return log
 
 
 def keep_compilations() -> None:

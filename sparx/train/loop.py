@@ -48,18 +48,20 @@ def fit(
     """
     folder, held_out = Path(folder), {"valid": valid, "test": test} if valid else {"test": test}
     classes, inputs = _classes(train, held_out), train.counts[0].shape[1]
-    network = _network(settings, inputs, classes) if model is None else _own(model, settings)
+    _require_one_step(settings, train)
+    network = networks.of(_network(settings, inputs, classes) if model is None else model)
     high, low = divmod(settings.seed, 2**32)  # a key takes only 32 bits
     key = jax.random.fold_in(jax.random.key(low), high) if high else jax.random.key(low)
     start_key, dropout_key = jax.random.split(key)
-    first, ranges = recipe.begin(network, start_key, inputs, whole=settings.delays == "fixed")
+    first = recipe.begin(network, start_key, inputs, whole=settings.delays == "fixed")
+    layers = network.layers(inputs)
     if model is not None:
+        settings = _suited(settings, layers)
         _require_output(network, first, inputs, classes)
-        settings = dataclasses.replace(settings, taps=max([1, *ranges.values()]) + 1)
     identity = json.loads(json.dumps(dataclasses.asdict(settings), default=lambda n: n.item())) | {
         "data": checkpoints.digest(train, test),
         "validation data": valid and checkpoints.digest(valid),
-        "model": None if model is None else networks.described(network),
+        "model": None if model is None else network.described(),
     }
     epochs = _Epochs(network, settings, train, held_out, dropout_key, on_batch)
 
@@ -77,19 +79,19 @@ def fit(
         chosen = jax.device_get(best or state.variables)
         checkpoints.write_log(folder, log)
         checkpoints.write_variables(folder, chosen)
-        if isinstance(network, SpikingMLP):
+        if isinstance(network.module, SpikingMLP):
             data = {**train.reading, "batch": int(settings.batch)}
             # The user's own may be one that the authors' format cannot hold.
             with contextlib.suppress(*[ValueError] * (model is not None)):
                 sigma = best_epoch(log)["sigma"]
-                save_snn_delays(folder / "model.pt", network, chosen, sigma, data)
-        picture.draw(folder / "run.png", log, ranges, first["params"], chosen["params"])
+                save_snn_delays(folder / "model.pt", network.module, chosen, sigma, data)
+        picture.draw(folder / "run.png", log, layers, first["params"], chosen["params"])
     return log
 
 
 @dataclasses.dataclass
 class _Epochs:
-    network: networks.Model
+    network: networks.Network
     settings: Settings
     train: Recordings
     held_out: dict[str, Recordings]
@@ -98,7 +100,7 @@ class _Epochs:
 
     def __post_init__(self) -> None:
         # Only a model that can leave padding out may get rows of it, to fill several devices.
-        self.masks = "size" in networks.takes(self.network)
+        self.masks = isinstance(self.network.module, SpikingMLP)
         devices = jax.devices()[: None if self.masks else 1]
         self.mesh = jax.sharding.Mesh(np.array(devices), ("batch",))
 
@@ -168,7 +170,15 @@ def _network(settings: Settings, inputs: int, classes: int) -> SpikingMLP:
     return settings.network(classes)
 
 
-def _own(model: Any, settings: Settings) -> networks.Model:
+def _require_one_step(settings: Settings, train: Recordings) -> None:
+    """The default tau keeps next to nothing of a step, so it suits a step of any length."""
+    read, told = train.reading.get("step_ms", settings.step_ms), settings.step_ms
+    if read != told and (settings.tau_ms, told) != (Settings.tau_ms, Settings.step_ms):
+        raise ValueError(f"the recordings have step_ms={read:g}, and the settings {told:g}")
+
+
+def _suited(settings: Settings, layers: networks.Layers) -> Settings:
+    """The settings for a user's own model, whose widths follow from its layers."""
     asked = {
         "delays='none'": settings.delays == "none",
         "delay_type": settings.delay_type != "synaptic",
@@ -179,12 +189,16 @@ def _own(model: Any, settings: Settings) -> networks.Model:
         raise ValueError(
             f"{name} shapes the built-in network; build it into your own model instead"
         )
-    return networks.static(model)
+    taps = max([1, *(layer.max_delay for layer in layers.values())]) + 1
+    frozen = settings.last_sigma <= 0.5 and "triangle" in [kind for _, kind in layers.values()]
+    return dataclasses.replace(
+        settings, taps=taps, last_sigma=1.0 if frozen else settings.last_sigma
+    )
 
 
-def _require_output(network: networks.Model, variables: Any, inputs: int, classes: int) -> None:
+def _require_output(network: networks.Network, variables: Any, inputs: int, classes: int) -> None:
     x = np.zeros((5, 3, inputs), np.float32)
-    output = jax.eval_shape(lambda v, x: networks.call(network, v, x, None).output, variables, x)
+    output = jax.eval_shape(lambda v, x: network.call(v, x, None, 0, None, False)[0], variables, x)
     shape: Any = getattr(output, "shape", ())
     if len(shape) not in (2, 3) or shape[-2] != 3 or shape[-1] < classes:
         raise ValueError(

@@ -9,18 +9,18 @@ import numpy as np
 
 from sparx.files import write_atomically
 from sparx.train.checkpoints import Epoch, best_epoch
-from sparx.train.networks import Ranges, at
+from sparx.train.networks import Layers, at
 
 COLUMNS = 4
 MOST_BARS = 64
 SETS = {"train": "training", "valid": "validation", "test": "test"}
 
 
-def draw(file: Path, log: list[Epoch], ranges: Ranges, first: Any, chosen: Any) -> None:
+def draw(file: Path, log: list[Epoch], delayed: Layers, first: Any, chosen: Any) -> None:
     """`first` and `chosen` are the parameters at the start, and those that were saved."""
     from matplotlib.figure import Figure  # which takes half a second
 
-    rows = -(-len(ranges) // COLUMNS)
+    rows = -(-len(delayed) // COLUMNS)
     figure = Figure((11, 3.6 + 2.8 * rows), layout="constrained")
     parts: Any = figure.subfigures(1 + rows, squeeze=False)[:, 0]
     best = best_epoch(log)
@@ -29,11 +29,11 @@ def draw(file: Path, log: list[Epoch], ranges: Ranges, first: Any, chosen: Any) 
         if "valid_accuracy" in best:
             axes.axvline(best["epoch"], color="grey", linestyle=":", label="chosen epoch")
         axes.legend()
-    layers = [*ranges.items()]
+    layers = [*delayed.items()]
     for row, part in enumerate(parts[1:]):
         some = layers[row * COLUMNS :][:COLUMNS]
         panels = part.subplots(1, min(len(layers), COLUMNS), squeeze=False)[0]
-        for axes, (path, longest) in zip(panels, some, strict=False):
+        for axes, (path, (longest, _)) in zip(panels, some, strict=False):
             moments = {"start": at(first, path), f"epoch {best['epoch']}": at(chosen, path)}
             _delays(axes, moments, longest)
             axes.set_title("/".join(path), parse_math=False)

@@ -12,7 +12,6 @@ from sparx import paper
 from sparx.interop.mapping import NARROWEST
 from sparx.models import SpikingMLP
 from sparx.train import networks
-from sparx.train.networks import Model, Ranges
 
 _GROUPS = {
     "kernel": "kernel",
@@ -39,7 +38,7 @@ class State(NamedTuple):
     batch_stats: Any
     moments: Any
     others: Any = {}
-    """The collections that training does not change, such as masks."""
+    """Any other collections, such as masks."""
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -106,16 +105,19 @@ def start(variables: Any) -> State:
     return State(params, stats, _optimizer(Rates(0, 0, 0, 0)).init(params), others)
 
 
-def begin(model: Model, key: jax.Array, inputs: int, whole: bool = False) -> tuple[Any, Ranges]:
-    """A new model's variables, with `whole` delays if asked, and its delayed layers."""
-    variables, ranges = networks.initial(model, key, inputs)
-    for path, longest in ranges.items():
+def begin(model: Any, key: jax.Array, inputs: int, whole: bool = False) -> dict[str, Any]:
+    """A new model's variables, with `whole` delays if asked."""
+    network = networks.of(model)
+    variables = network.initial(key, inputs)
+    if not jax.tree.leaves(variables.get("params")):
+        raise ValueError("the model has no parameters to train")
+    for path, (longest, _) in network.layers(inputs).items():
         layer = networks.at(variables["params"], path)
-        if isinstance(model, SpikingMLP):
+        if isinstance(network.module, SpikingMLP):
             # The authors draw over one step more than the range, so some start at its end.
             layer["delay"] = jnp.minimum(layer["delay"] * (longest + 1) / longest, longest)
         layer["delay"] = layer["delay"].round() if whole else layer["delay"]
-    return variables, ranges
+    return variables
 
 
 def _scored(output: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array]:
@@ -132,35 +134,34 @@ def _scored(output: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array]:
 
 @functools.partial(jax.jit, static_argnames=("model", "watch"))
 def step(
-    model: Model, state: State, batch: Batch, now: Rates, key: jax.Array, watch: bool = False
+    model: Any, state: State, batch: Batch, now: Rates, key: jax.Array, watch: bool = False
 ) -> tuple[State, dict[str, Any]]:
     """One update, and its `loss` and `correct` count. `watch` adds gradients and intermediates."""
-    ranges: Ranges = {}
+    network = networks.of(model)
 
     def objective(params: Any) -> tuple[jax.Array, Any]:
         variables = state.variables | {"params": params}
-        called = networks.call(model, variables, batch.x, batch.size, now.sigma, key, watch)
-        ranges.update(called.ranges)
-        loss, correct = _scored(called.output, batch)
-        return loss, (correct, called.changed)
+        output, changed = network.call(variables, batch.x, batch.size, now.sigma, key, watch)
+        loss, correct = _scored(output, batch)
+        return loss, (correct, changed)
 
     (loss, (correct, changed)), gradients = jax.value_and_grad(objective, has_aux=True)(
         state.params
     )
     updates, moments = _optimizer(now).update(gradients, state.moments, state.params)
     params: Any = optax.apply_updates(state.params, updates)
-    for path, longest in ranges.items():
+    for path, (longest, _) in network.layers(math.prod(batch.x.shape[2:])).items():
         layer = networks.at(params, path)
         layer["delay"] = jnp.clip(layer["delay"], 0, longest)
     seen = {"gradients": gradients, "intermediates": changed["intermediates"]} if watch else {}
-    state = State(params, changed.get("batch_stats", {}), moments, state.others)
+    others = {name: changed[name] for name in state.others}
+    state = State(params, changed.get("batch_stats", {}), moments, others)
     return state, {"loss": loss, "correct": correct} | seen
 
 
 @functools.partial(jax.jit, static_argnames="model")
-def evaluate(model: Model, state: State, batch: Batch) -> dict[str, jax.Array]:
+def evaluate(model: Any, state: State, batch: Batch) -> dict[str, jax.Array]:
     """The `loss` and `correct` count with deployed delays, running statistics and no dropout."""
-    loss, correct = _scored(
-        networks.call(model, state.variables, batch.x, batch.size).output, batch
-    )
+    output, _ = networks.of(model).call(state.variables, batch.x, batch.size, 0, None, False)
+    loss, correct = _scored(output, batch)
     return {"loss": loss, "correct": correct}

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sparx.files import write_atomically
+from sparx.train import checkpoints
 from sparx.train.checkpoints import Epoch, best_epoch
+from sparx.train.settings import ABLATIONS, Settings
 
 Runs = Mapping[str, Mapping[int, list[Epoch]]]
 """Logs by name and seed."""
@@ -20,6 +22,22 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
         return statistics.mean(values), math.nan
     error = statistics.stdev(values) / math.sqrt(len(values))
     return statistics.mean(values), float(stdtrit(len(values) - 1, 0.975)) * error
+
+
+def gathered(out: Path, own: Mapping[str, Path]) -> Runs:
+    """The finished runs in `out` that belong in a table with these: a folder by ablation."""
+    known = {name: checkpoints.record(folder)[0] for name, folder in own.items()}
+    first, identity = next(iter(known.items()))
+    shared = identity | {key: getattr(Settings, key) for key in ABLATIONS[first]}
+    runs: dict[str, dict[int, list[Epoch]]] = {}
+    for name, changes in ABLATIONS.items():
+        wanted = known.get(name)
+        for file in sorted(out.glob(f"{name}/seed-*/{checkpoints.VARIABLES}")):
+            identity, log = checkpoints.record(file.parent)
+            wanted = wanted or shared | {key: identity[key] for key in changes}
+            if identity == wanted | {"seed": identity["seed"]}:
+                runs.setdefault(name, {})[identity["seed"]] = log
+    return {name: dict(sorted(logs.items())) for name, logs in runs.items()}
 
 
 def table(runs: Runs) -> str:

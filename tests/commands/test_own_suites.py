@@ -17,7 +17,7 @@ from fidelity.cases.case import Layout
 from fidelity.cases.recipes import generator
 from fidelity.reports import sentences
 from fidelity.search import failures
-from fidelity.search.plan import Task, run_task
+from fidelity.search.plan import Task, plan, run_task
 from fidelity.text import told_apart
 
 PORTS = ROOT / "examples" / "ports"
@@ -209,3 +209,30 @@ def test_a_data_file_cannot_name_a_suite_to_run(cli):
     np.savez("case.npz", suite="trap.py")
     assert "may not name code" in cli("compare", "case.npz", expect=2)
     assert not Path("sprung").exists()
+
+
+def test_each_mode_has_rows_of_its_own_on_the_shapes_that_were_chosen(tmp_path):
+    (tmp_path / "sides.py").write_text(
+        "def port(x, mode):\n    return x * (2.001 if mode == 'wrong' else 2)\n\n\n"
+        "def original(x, mode):\n    return x + x\n"
+    )
+    options = {
+        "subject": f"torch:{tmp_path}/sides.py:port",
+        "reference": f"torch:{tmp_path}/sides.py:original",
+        "inputs": {"x": fidelity.Input("B D")},
+        "modes": {"right": "twice", "wrong": "a little more"},
+        "shapes": [{"D": 9}],
+        "cases": 4,
+    }
+    suite = fidelity.Operation("twice", **options)
+    assert [mark.shape for mark in suite.inputs.landmarks()] == [(3, 9)] * 2
+    tallies = [run_task(suite, task) for task in plan(suite, [], suite.check_cases, 0)]
+    assert {key.mode for tally in tallies for key in tally.failures} == {"wrong"}
+    for change, message in [
+        ({"shapes": [{"D": 99}]}, "sizes from 1 to 16"),
+        ({"shapes": [{"E": 2}]}, "no input has the axis"),
+        ({"modes": ["right"]}, "modes must be a dict"),
+        ({"cases": -1}, "cases must be"),
+    ]:
+        with pytest.raises(fidelity.CannotJudge, match=message):
+            fidelity.Operation("twice", **options | change)

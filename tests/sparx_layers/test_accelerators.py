@@ -70,7 +70,7 @@ def test_tf32_is_used_only_when_asked_for():
 
 def test_the_networks_step_has_no_loop_and_a_few_kernels_a_layer():
     model = SpikingMLP.snn_delays()
-    state = jax.eval_shape(lambda: recipe.start(recipe.begin(model, KEY, 140)[0]))
+    state = jax.eval_shape(lambda: recipe.start(recipe.begin(model, KEY, 140)))
     batch = train.Batch(np.zeros((100, 8, 140), np.float32), np.zeros(8, int), (100, 8))
     rates = train.rates(0, 8)
     text = lowered(functools.partial(train.step, model), state, batch, rates, KEY)
@@ -205,7 +205,7 @@ def test_the_neurons_kernel_matches_the_loop_in_every_derivative(reset, surrogat
 
 def test_a_training_step_matches_the_cpus_also_under_vmap():
     model = SpikingMLP.snn_delays((6, 5), 3, taps=9)
-    state = recipe.start(recipe.begin(model, KEY, 4)[0])
+    state = recipe.start(recipe.begin(model, KEY, 4))
     x = np.random.default_rng(0).poisson(1, (20, 4, 4)).astype(np.float32)
 
     def gradients(x):

@@ -1,6 +1,7 @@
 """Recipes, ablations, validation, seeds, and `fit` on other models."""
 
 import csv
+import dataclasses
 import functools
 import hashlib
 import http.server
@@ -23,7 +24,7 @@ from sparx import datasets, train
 from sparx.datasets import Recordings
 from sparx.interop import load_snn_delays, save_snn_delays
 from sparx.nn import LIF, DelayedDense
-from sparx.train import Settings, command, recipe
+from sparx.train import Settings, checkpoints, command, loop, networks, recipe
 from sparx.train.settings import ABLATIONS
 
 
@@ -97,9 +98,10 @@ class OwnNNX(nnx.Module):
     def __init__(self, rngs):
         self.layers = nnx.List([sparx.nnx.DelayedDense(6, 4, 2, rngs=rngs), sparx.nnx.LIF()])
         self.norm, self.drop = nnx.BatchNorm(4, rngs=rngs), nnx.Dropout(0.1, rngs=rngs)
-        self.out = nnx.Linear(4, 2, rngs=rngs)
+        self.out, self.calls = nnx.Linear(4, 2, rngs=rngs), nnx.Variable(jax.numpy.zeros(()))
 
     def __call__(self, x, sigma):
+        self.calls[...] += not self.drop.deterministic
         return self.out(self.drop(self.layers[1](self.norm(self.layers[0](x, sigma)))))
 
 
@@ -124,16 +126,43 @@ def test_fit_takes_an_nnx_model_and_leaves_it_alone(tmp_path):
     assert (trained.layers[0].delay[...].min(), trained.layers[0].delay[...].max()) == (0, 2)
     assert trained.norm.mean[...].any()
     assert not model.norm.mean[...].any()
+    assert trained.calls[...] == 3
+    model.layers[1].tau = 50
+    with pytest.raises(ValueError, match="trained with model OwnNNX"):
+        train.fit(DATA, DATA, tmp_path, Settings(epochs=3, batch=8, delay_rate=5), model=model)
+    with pytest.raises(ValueError, match="other names or shapes"):
+        train.load(tmp_path, model.out)
+
+
+@pytest.mark.parametrize("lift", [nn.jit, nn.remat])
+def test_a_lifted_layer_is_found_every_time(lift):
+    lifted = lift(DelayedDense)
+
+    class Outer(nn.Module):
+        mask: np.ndarray
+
+        @nn.compact
+        def __call__(self, x, sigma):
+            return lifted(2, 24, interpolation="triangle", mask=self.mask, name="in")(x, sigma)
+
+    for _ in range(2):
+        network = networks.of(Outer(np.eye(6, 2)))
+        recipe.begin(network, jax.random.key(0), 6)
+        assert network.layers(6) == {("in",): (24, "triangle")}
+    assert loop._suited(SMALL, network.layers(6)).rates(2).sigma == 1
+    assert network.described() != networks.of(Outer(np.eye(6, 2)[::-1])).described()
 
 
 @pytest.mark.parametrize("ablation", ["no-delays", "sparse", "learned-tau"])
 def test_an_ablations_checkpoint_loads_here_and_in_torch(ablation, tmp_path):
-    changes = {"hidden": (5, 4), "taps": 5} | ({"sparsity": 0.5} if ablation == "sparse" else {})
+    changes = {"hidden": (5, 4), "taps": 5} | (
+        {"sparsity": 0.5, "delay_type": "axonal"} if ablation == "sparse" else {}
+    )
     model, x = Settings.of("ssc", ablation, **changes).network(3), 3 * DATA.batch(range(8))
-    variables = recipe.begin(model, jax.random.key(0), 6)[0]
+    variables = recipe.begin(model, jax.random.key(0), 6)
     variables["params"] = jax.tree.map(lambda a: a * (1 if a.ndim else -1), variables["params"])
     save_snn_delays(tmp_path / "model.pt", model, variables)
-    loaded, back = load_snn_delays(tmp_path / "model.pt")
+    loaded, back = load_snn_delays(tmp_path / "model.pt", 5, recipe="ssc")
     assert loaded == model
     jax.tree.map(lambda a, b: np.testing.assert_allclose(1.0 * a, b, atol=1e-6), back, variables)
     state = torch.load(tmp_path / "model.pt")
@@ -153,7 +182,11 @@ def test_the_command_runs_each_ablation_and_seed_and_sums_them_up(tmp_path, monk
         assert (len(training.labels), len(valid.labels)) == (6, 2)
         rows = [(1, 0.9, 0.5 + settings.seed**2 / 100), (2, 0.8, 1.0)]
         keys = ("epoch", "valid_accuracy", "test_accuracy")
-        return [dict(zip(keys, row, strict=True), valid_loss=0) for row in rows]
+        log = [dict(zip(keys, row, strict=True), valid_loss=0) for row in rows]
+        folder.mkdir(parents=True, exist_ok=True)
+        checkpoints.save(folder, dataclasses.asdict(settings), checkpoints.Progress({}, log, None))
+        checkpoints.write_variables(folder, {})
+        return log
 
     monkeypatch.setattr(command, "fit", fit)
     monkeypatch.setattr(jax, "clear_caches", lambda: None)
@@ -172,6 +205,13 @@ def test_the_command_runs_each_ablation_and_seed_and_sums_them_up(tmp_path, monk
     assert f"| sparse | 54.7% | {low:.1%} to {high:.1%} | 51.0%, 54.0%, 59.0% |" in output
     assert (tmp_path / "summary.md").read_text() in output
     assert len([*csv.DictReader((tmp_path / "summary.csv").read_text().splitlines())]) == 18
+    for more, rows in (
+        ("--ablation no-delays --seed 4", 19),
+        ("--ablation full --epochs 8 --seed 9", 1),
+    ):
+        again = [*words.replace("--sparsity 0.5", "").split(), *more.split(), "--seeds", "1"]
+        CliRunner().invoke(command.app, [*again, "--out", tmp_path], catch_exceptions=False)
+        assert len((tmp_path / "summary.csv").read_text().splitlines()) == 1 + rows
 
 
 @pytest.mark.parametrize(

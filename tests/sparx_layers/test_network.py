@@ -18,7 +18,7 @@ X = np.random.default_rng(0).poisson(1, (11, 3, 4)).astype(np.float32)
 
 @pytest.fixture(scope="module")
 def variables():
-    return recipe.begin(MODEL, KEY, 4)[0]
+    return recipe.begin(MODEL, KEY, 4)
 
 
 def test_one_number_delays_only_the_first_layer():

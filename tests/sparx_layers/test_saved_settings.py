@@ -20,7 +20,7 @@ X = np.random.default_rng(0).poisson(0.5, (40, 24, 10)).astype(np.float32)
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     """One that we saved, and the same as the authors' code saves it."""
-    variables = recipe.begin(SSC, jax.random.key(0), 10)[0]
+    variables = recipe.begin(SSC, jax.random.key(0), 10)
     settle = jax.jit(lambda v: SSC.clone(dropout=0).apply(v, X, True, mutable="batch_stats")[1])
     for _ in range(80):
         variables |= settle(variables)

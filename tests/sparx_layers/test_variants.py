@@ -187,3 +187,27 @@ def test_a_recurrent_connection_under_scan_has_its_history():
     variables = scanned.init(KEY, carry, x)
     variables["params"]["loop"] |= {"kernel": jnp.ones((1, 1)), "delay": jnp.full((1, 1), 3.0)}
     assert np.flatnonzero(scanned.apply(variables, carry, x)[1]).tolist() == [0, 4, 8]
+
+
+def test_the_options_hold_on_the_transform_too():
+    options = {"kernel_count": 2, "interpolation": "triangle", "mask": np.tri(4, 5)}
+    direct, spectral = (
+        DelayedDense(5, 6, method=m, learn_width=True, **options) for m in ("direct", "spectral")
+    )
+    variables = direct.init(KEY, X, 1.0)
+    slopes = [
+        jax.jit(jax.grad(lambda v, f=f: (f.apply(v, X, 1.0) ** 2).sum()))(variables)
+        for f in (direct, spectral)
+    ]
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), *slopes)
+    assert not slopes[1]["params"]["kernel"][:, 0, 1:].any()
+
+
+def test_an_nnx_mask_is_state_and_no_parameter():
+    def make():
+        return sparx.nnx.DelayedDense(4, 5, 6, mask=jnp.tri(4, 5), rngs=nnx.Rngs(0))
+
+    layer = make()
+    restored = nnx.merge(nnx.graphdef(nnx.eval_shape(make)), nnx.state(layer))
+    np.testing.assert_array_equal(restored(X, 0), layer(X, 0))
+    assert sorted(nnx.state(layer, nnx.Param)) == ["bias", "delay", "kernel"]

@@ -51,6 +51,8 @@ def against_statistics(
     instead. `sure` says that tau was recorded or given outright, so that it is only remarked on.
     """
     taus = dict.fromkeys([checkpoint.tau_ms, *(each.tau_ms for each in paper.RECIPES.values())])
+    if any(key.endswith(".w") for key in checkpoint.state):  # it has learned its own
+        taus = {checkpoint.tau_ms: None}
     found = {
         (tau_ms, binning): misfits(checkpoint._replace(tau_ms=tau_ms), data)
         for tau_ms in taus

@@ -115,8 +115,9 @@ def compare(
     told = (
         "as the file records" if recorded else "as given" if recipe or tau_ms else "assumed: SHD's"
     )
-    notes = [f"{checkpoint.taps} taps and a tau of {checkpoint.tau_ms:g} ms ({told})"]
-    notes += ["each layer has learned a tau of its own"] * model.learn_readout_tau
+    lags = f"{checkpoint.taps} taps" if model.layers()["readout"] else "no delays"
+    tau = "a learned tau" if model.learn_readout_tau else f"a tau of {checkpoint.tau_ms:g} ms"
+    notes = [f"{lags} and {tau} ({told})"]
     guessed = data.reading and "binning" not in reading
     others = {name: read_shd(inputs, binning=name) for name in BINNINGS[1:] if guessed}
     binned = {data.reading.get("binning", ""): data} | others

@@ -34,7 +34,9 @@ def layer(
         shares = (-((away / (0.27 + more if mode == "learned-width" else sigma)) ** 2) / 2).softmax(
             0
         )
-    taps = (shares * (kernel * mask if mode == "masked" else kernel)).sum(1)
+    taps = (
+        shares * (kernel * mask if mode in ("masked", "axonal", "several-deployed") else kernel)
+    ).sum(1)
     padded = torch.cat([x.new_zeros(last, *x.shape[1:]), x])
     windows = padded[torch.arange(len(x))[:, None] + torch.arange(last + 1)]
     return torch.einsum("tkbi,kio->tbo", windows, taps) + bias

@@ -35,7 +35,9 @@ def dcls(
     version = "max" if deployed else {"triangle": "max", "linear": "v1"}.get(mode, "gauss")
     position = mapping.mirrored(delay.round() if deployed else delay, taps)
     module = _module(kernel.shape, taps, version, x.device)
-    module.weight = mapping.as_weight(kernel * mask if mode == "masked" else kernel)
+    module.weight = mapping.as_weight(
+        kernel * mask if mode in ("masked", "axonal", "several-deployed") else kernel
+    )
     module.P, module.SIG = (mapping.as_position(t.expand_as(kernel)) for t in (position, width))
     module.bias = bias
     return module(torch.nn.functional.pad(x.permute(1, 2, 0), (taps - 1, 0))).permute(2, 0, 1)

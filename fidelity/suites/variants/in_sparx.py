@@ -22,12 +22,12 @@ def sparx(
     (count, inputs, outputs), last = kernel.shape, len(lags) - 1
     shared = mode.partition("-")[0]
     options: dict[str, Any] = {
-        "method": "direct",
+        "method": "auto" if mode.endswith("deployed") else "direct",
         "kernel_count": count,
         "interpolation": "triangle" if mode in ("triangle", "linear") else "gauss",
         "delay_type": shared if shared in ("axonal", "dendritic") else "synaptic",
-        "learn_width": mode in ("triangle", "learned-width"),
-        "mask": mask if mode == "masked" else None,
+        "learn_width": mode in ("triangle", "learned-width", "several-deployed"),
+        "mask": mask if mode in ("masked", "axonal", "several-deployed") else None,
     }
     delay = {"axonal": delay[..., :1], "dendritic": delay[:, :1]}.get(shared, delay) * last
     params = {"kernel": kernel, "delay": delay} | (

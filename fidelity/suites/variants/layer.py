@@ -16,12 +16,12 @@ from fidelity.suite import Departure
 HERE = Path(__file__).parent
 MODES = {
     "several": "several delays on a synapse, which is DCLS's kernel_count",
-    "several-deployed": "the same, deployed by a traced sigma of 0",
+    "several-deployed": "the same with a mask and a learned width, deployed by a traced sigma of 0",
     "triangle": "DCLS's version max, with a learned width",
     "linear": "DCLS's version v1",
     "learned-width": "a Gaussian whose width is a parameter",
     "masked": "only some synapses exist",
-    "axonal": "one delay for each input",
+    "axonal": "one delay for each input, with a mask",
     "dendritic": "one delay for each output",
     "axonal-deployed": "one whole delay for each input",
     "dendritic-deployed": "one whole delay for each output",
@@ -111,7 +111,9 @@ _SPARX, _DCLS = _DECLARED.subjects
 SUITE = replace(
     _DECLARED,
     subjects=(
-        replace(_SPARX, title='sparx.nn.DelayedDense with method="direct"', lent=("sparx",)),
+        replace(
+            _SPARX, title='sparx.nn.DelayedDense, training with method="direct"', lent=("sparx",)
+        ),
         replace(_DCLS, title="Dcls1d"),
     ),
     libraries=("DCLS",),
