@@ -1,5 +1,6 @@
 """What a backend is asked, and what it answers."""
 
+import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -191,6 +192,13 @@ def summary(error: BaseException) -> str:
     """An exception in one line."""
     line = str(error).strip().partition("\n")[0]
     return line if isinstance(error, Fault) else f"{type(error).__name__}: {line[:300]}"
+
+
+def known(dtype: str) -> str:
+    """The name, once NumPy knows it. What teaches it bfloat16 takes most of a second to import."""
+    if dtype == "bfloat16":
+        importlib.import_module("ml_dtypes")
+    return dtype
 
 
 def is_float(array: Any) -> bool:

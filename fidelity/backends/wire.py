@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fidelity.backends.call import known
+
 
 def send(stream: Any, message: Any) -> None:
     """`message` is JSON with arrays anywhere in it."""
@@ -25,7 +27,7 @@ def receive(stream: Any) -> Any:
         if "" not in table:
             return table
         dtype, shape = table[""]
-        size = np.dtype(dtype).itemsize * math.prod(shape)
+        size = np.dtype(known(dtype)).itemsize * math.prod(shape)
         if len(data := stream.read(size)) != size:
             raise EOFError
         return np.frombuffer(data, dtype).reshape(shape)

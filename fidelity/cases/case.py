@@ -4,11 +4,10 @@ import base64
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  # it gives NumPy the name bfloat16
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
-from fidelity.backends.call import UNIT, Place
+from fidelity.backends.call import UNIT, Place, known
 
 
 def _to_json(array: np.ndarray) -> list[Any]:
@@ -16,7 +15,7 @@ def _to_json(array: np.ndarray) -> list[Any]:
 
 
 def _from_json(stored: list[Any]) -> np.ndarray:
-    return np.frombuffer(base64.b64decode(stored[2]), stored[0]).reshape(stored[1])
+    return np.frombuffer(base64.b64decode(stored[2]), known(stored[0])).reshape(stored[1])
 
 
 Array = Annotated[np.ndarray, PlainValidator(_from_json), PlainSerializer(_to_json)]

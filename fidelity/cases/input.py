@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from fidelity.backends.call import UNIT
+from fidelity.backends.call import UNIT, known
 from fidelity.errors import CannotJudge
 
 
@@ -72,6 +72,6 @@ def dtype_name(dtype: Any) -> str:
     """For a dtype of NumPy, JAX or torch, or its name."""
     name = getattr(dtype, "__name__", str(dtype)).lower().removeprefix("torch.")
     with suppress(TypeError):
-        if (found := np.dtype(name)).kind in "biu" or found.name in UNIT:
+        if (found := np.dtype(known(name))).kind in "biu" or found.name in UNIT:
             return found.name
     raise CannotJudge(f"dtype must be {', '.join(UNIT)}, an integer or bool, not {name!r}")

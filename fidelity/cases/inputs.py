@@ -8,6 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.random import RandomState
 
+from fidelity.backends.call import known
 from fidelity.cases import recipes, shapes
 from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.draws import integers, pick
@@ -69,8 +70,10 @@ class Inputs:
         return list(dict.fromkeys([target._replace(lifted=True), target]))
 
     def shape_of(self, path: str, shape: Sequence[int]) -> tuple[int, ...]:
-        known = dict(zip(self.sizes, shape, strict=True))
-        return tuple(int(d) if d.isdecimal() else known[d] for d in self.arrays[path].dims.split())
+        lengths = dict(zip(self.sizes, shape, strict=True))
+        return tuple(
+            int(d) if d.isdecimal() else lengths[d] for d in self.arrays[path].dims.split()
+        )
 
     def cost(self, layout: Layout) -> float:
         """The work of judging one case, where the smallest costs about 1."""
@@ -118,7 +121,7 @@ class Inputs:
         return each.range
 
     def assemble(self, layout: Layout, arrays: Mapping[str, Any]) -> Case:
-        dtype = "float64" if layout.target.lifted else layout.target.dtype
+        dtype = "float64" if layout.target.lifted else known(layout.target.dtype)
         made = {}
         for path, array in arrays.items():
             each = self.arrays.get(path)
@@ -247,7 +250,7 @@ class Inputs:
         arrays = {k: file.arrays[k.lower()] for k in self.arrays if k.lower() in file.arrays}
         if missing := [path for path in self.arrays if path not in (*arrays, "cotangent")]:
             raise CannotJudge(f"a case needs {', '.join(missing)}")
-        known: dict[str, int] = {}
+        lengths: dict[str, int] = {}
         for path, array in arrays.items():
             dims = self.arrays[path].dims.split()
             if array.dtype.kind not in "biuf" or not array.size or np.isnan(array).any():
@@ -255,15 +258,15 @@ class Inputs:
             if (each := self.arrays[path]).is_whole and (array.astype(each.dtype) != array).any():
                 raise CannotJudge(f"{path} must hold whole numbers that fit {each.dtype}")
             wanted = [
-                int(dim) if dim.isdecimal() else known.setdefault(dim, size)
+                int(dim) if dim.isdecimal() else lengths.setdefault(dim, size)
                 for dim, size in zip(dims, array.shape, strict=False)
             ]
             if len(dims) != array.ndim or tuple(wanted) != array.shape:
                 raise CannotJudge(
-                    f"{path} has shape {array.shape}, not [{' '.join(dims)}] with {known}"
+                    f"{path} has shape {array.shape}, not [{' '.join(dims)}] with {lengths}"
                 )
         layout = Layout(
-            self.modes[0], target or self.targets[0], tuple(map(known.__getitem__, self.sizes))
+            self.modes[0], target or self.targets[0], tuple(map(lengths.__getitem__, self.sizes))
         )
         if "cotangent" in self.arrays.keys() - arrays.keys():
             size = self.shape_of("cotangent", layout.shape)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from fidelity.backends.call import Answer, summary
+from fidelity.backends.call import Answer, known, summary
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
 from fidelity.errors import CannotJudge
@@ -33,6 +33,7 @@ def judge_on(
 ) -> Iterator[Scores]:
     """The same for one target: the cases' own, or that one lifted. `only` is a quantity."""
     mode = cases[0].layout.mode
+    known(target.dtype)
     oracle, answers, landed, notes = suite.oracles[mode], {}, {}, {}
     for subject in suite.running(mode, target):
         own = [d for d in suite.departures if d.covers and subject.name in d.subjects]

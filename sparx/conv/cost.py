@@ -95,3 +95,8 @@ def gathered(shape: Shape) -> float:
     """The deployed layer's own method, whose multiplications each need a load from memory."""
     steps, batch, inputs, outputs, _ = shape
     return steps * batch * (5 * max(inputs + 8, 32) * outputs + 5 * MOVE * (inputs + outputs))
+
+
+def gathers_gradient(shape: Shape, wanted: str) -> bool:
+    """Whether that beats a dense convolution for a gradient. The weights' needs two loads."""
+    return gathered(shape) * (2.5 if wanted == "w" else 1) + 10 * CALL < direct(shape)

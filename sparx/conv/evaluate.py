@@ -94,8 +94,11 @@ class Evaluation:
         inputs = b.shape[1] if self.wanted == "x" else a.shape[2]
         shape = cost.Shape(steps, a.shape[1], inputs, b.shape[2], min(plan.taps, steps + history))
         names = routes(shape, plan.method, is_deployed, self.platform)
-        # The deployed layer's gradients are those of a direct convolution with one tap a synapse.
-        return tuple(n if self.wanted == "y" or n != "deployed" else "direct" for n in names)
+        if self.wanted == "y" or not is_deployed:
+            return names
+        # Otherwise its gradients are those of a direct convolution with one tap a synapse.
+        alone = (self.platform, self.devices) == ("cpu", 1)
+        return ("deployed" if alone and cost.gathers_gradient(shape, self.wanted) else "direct",)
 
     def _by(
         self, method: str, a: jax.Array, b: jax.Array, lag: jax.Array, needed: Any = None
@@ -103,12 +106,7 @@ class Evaluation:
         """With `needed`, by a kernel whose result is undefined unless that is true."""
         plan, history = self.plan, self.plan.taps - 1 - self.plan.lead
         if method == "deployed" and (self.platform == "cpu" or self.kernels):
-            weight = b[0] if plan.compact else jnp.take_along_axis(b, lag[None], 0, mode="clip")[0]
-            start, steps = plan.taps - 1 - lag, len(a) - history
-            deliver = deployed.deliver
-            if self.kernels:
-                deliver = self._kernel("deliver", True if needed is None else needed)
-            return self._each_device(lambda x: deliver(x, weight, start, plan.lead, steps), a)
+            return self._deployed(a, b, lag, needed)
 
         # Lags past the start of the input read only zeros.
         reach = min(plan.taps, len(a)) if plan.lead else plan.taps
@@ -129,6 +127,23 @@ class Evaluation:
             plain = functools.partial(self._slide, "direct", pads=(lead, 0), backward=False)
             return deployed.as_convolution(plain, a, taps, at_lag)
         return slide(a, taps, (lead, 0), False)
+
+    def _deployed(self, a: jax.Array, b: jax.Array, lag: jax.Array, needed: Any) -> jax.Array:
+        """With one multiplication for each synapse and step."""
+        plan, last = self.plan, self.plan.taps - 1
+        if self.wanted == "w":
+            w = deployed.coincidences(a, b, last - lag, plan.lead)[None]
+            lags = jax.lax.broadcasted_iota(lag.dtype, (plan.taps, 1, 1), 0)
+            return w if plan.compact else jnp.where(lags == lag[None], w, 0)
+        weight = b[0] if plan.compact else jnp.take_along_axis(b, lag[None], 0, mode="clip")[0]
+        history = last - plan.lead
+        if self.wanted == "x":
+            return deployed.deliver(a, weight.T, lag.T, history, len(a) + history, trail=last)
+        deliver = deployed.deliver
+        if self.kernels:
+            deliver = self._kernel("deliver", True if needed is None else needed)
+        steps = len(a) - history
+        return self._each_device(lambda x: deliver(x, weight, last - lag, plan.lead, steps), a)
 
     def _kernel(self, name: str, needed: Any) -> Any:
         from sparx.conv import pallas  # which takes a second, and only a GPU needs

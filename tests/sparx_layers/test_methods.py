@@ -1,12 +1,14 @@
 """Speed must not cost a right answer."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import apply, arrays
+from support import apply, arrays, by_definition
 
 from sparx.conv import cost, spectral
 from sparx.conv.routes import routes
+from sparx.functional import delayed_dense
 from sparx.platforms import forms_of
 
 BIG = cost.Shape(steps=120, batch=4, inputs=48, outputs=48, taps=41)
@@ -157,3 +159,23 @@ def test_any_precision_of_a_dot_is_taken(precision):
 
     for got, wanted in zip(jax.jit(lambda: outcome(precision=precision))(), outcome(), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-5 * abs(wanted).max())
+
+
+@pytest.mark.parametrize(("streamed", "traced"), [(False, False), (True, True)])
+def test_the_deployed_gradients_need_no_dense_convolution(streamed, traced):
+    x, params = arrays(steps=171, batch=(25,), inputs=33, outputs=35, max_delay=40)
+    history = x[:40] if streamed else None
+
+    def ours(params, x, sigma):
+        sigma = sigma if traced else 0
+        return delayed_dense(x, **params, sigma=sigma, max_delay=40, history=history)
+
+    def plainly(params, x, sigma):
+        return by_definition(params, jnp.concatenate([history, x]) if streamed else x, 0, 40)[-171:]
+
+    slopes = [
+        jax.jit(jax.grad(lambda *a, f=f: jnp.sin(f(*a)).sum(), (0, 1))) for f in (ours, plainly)
+    ]
+    got, wanted = (each(params, x, 0.0) for each in slopes)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=2e-3), got, wanted)
+    assert traced or "convolution" not in slopes[0].lower(params, x, 0.0).as_text()

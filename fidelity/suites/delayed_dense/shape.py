@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fidelity.backends.call import known
 from fidelity.cases.case import Case, Layout, Target
 
 GAUSSIAN = "gaussian"
@@ -40,7 +41,7 @@ def parameter_dtype(dtype: str) -> str:
 
 def assemble(mode: str, target: Target, taps: int, /, **given: np.ndarray) -> Case:
     """A case from `x`, `kernel`, `delay`, `bias`, `cotangent` and `sigma`."""
-    held = parameter_dtype(target.dtype)
+    held = parameter_dtype(known(target.dtype))
     arrays = {name: np.asarray(given[name], target.dtype, order="C") for name in ("x", "cotangent")}
     for name in ("kernel", "bias"):  # with values that the layer's own cast does not change
         arrays[name] = np.asarray(np.asarray(given[name], target.dtype), held, order="C")
