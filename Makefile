@@ -3,10 +3,15 @@ BIN := .venv/bin
 READY := .venv/ready
 # Every worker imports torch and jax, which takes several times as long without their bytecode.
 unexport PYTHONDONTWRITEBYTECODE
+# PyPI's torch for Linux is the CUDA build, of 5.5 GB. `make TORCH=cpu` takes the small one.
+TORCH ?= $(if $(GITHUB_ACTIONS),cpu)
+ifeq ($(TORCH),cpu)
+export PIP_EXTRA_INDEX_URL ?= https://download.pytorch.org/whl/cpu
+endif
 # The explorer's suite needs Node.js, which a machine with only Python lacks.
 SKIP := $(if $(shell command -v node),,--skip explorer)
 
-.PHONY: check test lint selftest wheel
+.PHONY: check test lint reference selftest wheel
 
 check: $(READY)
 	$(BIN)/fidelity check $(SKIP) $(ARGS)
@@ -19,6 +24,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(READY)
+	$(BIN)/python ci/reference.py > docs/reference.md
 
 selftest: $(READY)
 	$(BIN)/fidelity selftest $(ARGS)

@@ -36,6 +36,8 @@ class _Labelled(NamedTuple):
 
 
 class Recordings(_Labelled):
+    """A list of spike counts, each `[steps, channels]`, and an array with the class of each."""
+
     reading: Mapping[str, Any] = {}
     """The options that `read_shd` made them with, for a trained model to record."""
 
@@ -70,7 +72,7 @@ def download_shd(
 ) -> Path:
     """SHD's `"train"` or `"test"` file, fetched unless a copy has the right checksum.
 
-    Each of `SOURCES`, or only `url` if that is given, is tried three times.
+    Each of two sources, or only `url` if that is given, is tried three times.
     """
     if split not in MD5:
         raise ValueError(f"split must be 'train' or 'test', not {split!r}")

@@ -1,6 +1,7 @@
 """The manual's snippets run, its commands parse, and its links resolve."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def parse(words):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_works_as_written(page, cli):
-    text, names = page.read_text(), {}
+    text, names, output = page.read_text(), {}, ""
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
     for language, option, code in re.findall(r"^```(\w+) ?([^\n]*)\n(.*?)^```", text, re.M | re.S):
@@ -34,4 +35,17 @@ def test_a_page_works_as_written(page, cli):
             exec(compile(code, str(Path("snippet.py").absolute()), "exec"), names)
         elif language == "sh":
             for words in (shlex.split(line, comments=True) for line in code.splitlines()):
-                cli(*words[1:]) if option == "run" else parse(words)
+                if option.startswith("run") and words[0] == "fidelity":
+                    output = cli(*words[1:], expect=int(option == "run fails"))
+                else:
+                    parse(words)
+        elif option == "output":  # of the last command, with ... for whatever may vary
+            for line in code.splitlines():
+                assert re.search(".*".join(map(re.escape, line.strip().split("..."))), output), (
+                    output
+                )
+
+
+def test_the_reference_is_that_of_todays_docstrings():
+    made = runpy.run_path(str(ROOT / "ci" / "reference.py"))["page"]()
+    assert made == (ROOT / "docs" / "reference.md").read_text(), "run `make reference`"

@@ -1,6 +1,7 @@
 """A function that runs in another interpreter."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -19,6 +20,8 @@ class Interpreter:
     def __init__(self, python: str, lent: tuple[str, ...]) -> None:
         """`lent` are packages of ours that it may import if it has none of that name."""
         self.python = python
+        if os.name != "posix":
+            raise CannotJudge("--python needs a POSIX system; install fidelity beside the subject")
         found = shutil.which(python)
         if not found:
             raise CannotJudge(f"--python {python} is not an executable")

@@ -9,17 +9,17 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 
-def follow_parent() -> None:
+def follow(parent_lives: Callable[[], bool]) -> None:
     """Leave Ctrl-C to the parent process, and end this one when the parent is gone."""
-    parent = os.getppid()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
-        while os.getppid() == parent:
+        while parent_lives():
             time.sleep(0.2)
         os._exit(1)
 
@@ -68,5 +68,6 @@ def serve(stream: Any, lent: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    follow_parent()
+    parent = os.getppid()
+    follow(lambda: os.getppid() == parent)
     serve(socket.socket(fileno=int(sys.argv[1])).makefile("rwb"), sys.argv[2:])

@@ -83,7 +83,7 @@ class Selection:
             "--python": self.python,
         }
         words = [word for name, value in options.items() if value for word in (name, str(value))]
-        target = str(file) if not str(file).startswith("-") else f"./{file}"
+        target = "./" * str(file).startswith("-") + file.as_posix()  # cmd.exe reads no quotes
         return shlex.join(["fidelity", "compare", target, *words, *self.place.options])
 
 

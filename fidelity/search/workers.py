@@ -12,17 +12,18 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import loky
 import platformdirs
+import psutil
 
 from fidelity import environment
 from fidelity.backends import limits
 from fidelity.backends.call import ON_CPU, Place
-from fidelity.backends.serve import follow_parent
+from fidelity.backends.serve import follow
 from fidelity.errors import CannotJudge
 
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class Workers:
             self.jobs,
             timeout=self.idle,
             initializer=_settle,
-            initargs=(self._notices,),
+            initargs=(self._notices, os.getpid()),
             env=variables(self.place),
         )
         self._stack.callback(self._pool.shutdown, wait=True, kill_workers=True)
@@ -129,9 +130,24 @@ def variables(place: Place) -> dict[str, str]:
     } | ({"JAX_DEFAULT_MATMUL_PRECISION": "highest"} if place.precision == "highest" else {})
 
 
-def _settle(notices: Path) -> None:
+def _watcher(pid: int) -> Callable[[], bool]:
+    """Whether a process lives. On Windows an orphan is never told that its parent has gone."""
+    try:
+        process = psutil.Process(pid)
+    except psutil.NoSuchProcess:
+        return bool
+
+    def lives() -> bool:
+        with suppress(psutil.NoSuchProcess):
+            return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+        return False
+
+    return lives
+
+
+def _settle(notices: Path, parent: int) -> None:
     limits.exit_when_late(notices)
-    follow_parent()
+    follow(_watcher(parent))
     gc.set_threshold(100_000)  # importing and tracing make many objects, and few are garbage
     os.dup2(2, 1)  # what a subject prints must not mix with the report
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

@@ -34,6 +34,8 @@ class Rates(NamedTuple):
 
 
 class State(NamedTuple):
+    """All that a step changes. `moments` are the optimiser's, and `variables` is for the model."""
+
     params: Any
     batch_stats: Any
     moments: Any
@@ -46,10 +48,11 @@ class State(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Inputs `[T, B, in]` and a class for each. `size` counts the real steps and recordings."""
+
     x: Any
     labels: Any
     size: tuple[Any, Any] | None = None
-    """The real steps and recordings, if `x` was padded to share a compilation."""
 
 
 def rates(

@@ -6,7 +6,10 @@ from hypothesis import strategies as st
 from support import write_layer
 
 import fidelity
-from fidelity.ledger import store
+from fidelity import suites
+from fidelity.cases.case import Target
+from fidelity.search import results
+from fidelity.search.plan import Task, run_task
 
 agreement = fidelity.Property("delayed-dense")
 
@@ -46,12 +49,13 @@ def test_anything_but_a_right_answer_fails(result, message, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(("mode", "most"), [("gaussian", 1.3), ("gaussian-window", 2.5)])
-def test_the_recorded_typical_error_is_near_that_of_dcls(mode, most):
-    rows = store.for_reading(None).head.section("delayed-dense", "built-in").rows
-    typical = {
-        row.key: row.typical for row in rows if (row.mode, row.reference) == (mode, "oracle")
-    }
-    ours = [key for key in typical if (key.subject, key.target.dtype) == ("sparx", "float32")]
+def test_our_typical_error_is_near_that_of_dcls(mode, most):
+    suite = suites.find("delayed-dense")
+    marks = [mark for mark in suite.inputs.landmarks() if mark[:2] == (mode, Target())]
+    layout = max(marks, key=lambda mark: len(suite.inputs.corpus(mark)[0]))
+    tally = run_task(suite, Task(layout, corpus=True))
+    typical = {key: results.row(suite, key, row).typical for key, row in tally.rows.items()}
+    ours = [key for key in typical if key[2:4] == ("sparx", "oracle")]
     assert len(ours) == 5
     for key in ours:
         assert typical[key] <= most * typical[key._replace(subject="dcls")], key

@@ -9,7 +9,7 @@ import pytest
 import torch
 from DCLS.construct.modules import Dcls1d
 from flax import nnx
-from support import arrays
+from support import arrays, by_definition
 
 import sparx.nnx
 from sparx import functional
@@ -211,3 +211,18 @@ def test_an_nnx_mask_is_state_and_no_parameter():
     restored = nnx.merge(nnx.graphdef(nnx.eval_shape(make)), nnx.state(layer))
     np.testing.assert_array_equal(restored(X, 0), layer(X, 0))
     assert sorted(nnx.state(layer, nnx.Param)) == ["bias", "delay", "kernel"]
+
+
+@pytest.mark.parametrize("shared", [np.s_[:, :1], np.s_[:1]], ids=["axonal", "dendritic"])
+def test_a_batch_that_the_filter_takes_in_turns(shared):
+    x, params = arrays(steps=53, batch=(9,), inputs=70, outputs=80, max_delay=52)
+    params["delay"] = params["delay"][shared]
+
+    def ours(params, x):
+        return functional.delayed_dense(x, **params, sigma=3.0, max_delay=52)
+
+    got, wanted = (
+        jax.jit(jax.grad(lambda *a, f=f: jnp.sin(f(*a)).sum(), (0, 1)))(params, x)
+        for f in (ours, lambda params, x: by_definition(params, x, 3.0, 52))
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-3), got, wanted)

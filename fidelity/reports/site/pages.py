@@ -142,7 +142,7 @@ def _departures(contents: Contents, folders: Mapping[str, Path], links: Links) -
                 uses[section.suite, name].append((section, row))
     for (suite, name), difference in told.items():
         files = folders[suite].glob("departures.txt") if suite in folders else ()
-        preface = "".join(file.read_text() for file in files).strip()
+        preface = "".join(file.read_text(encoding="utf-8") for file in files).strip()
         variables = {"suite": suite, "departure": difference, "preface": preface}
         yield links.departure(suite, name), "departure", variables | {"uses": uses[suite, name]}
 

@@ -153,6 +153,10 @@ class NetworkInputs(Inputs):
         case = super().cook(layout, recipe, rng)
         return self.assemble(layout, {**case.arrays, "x": np.round(case["x"])})
 
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        """Only the number of steps makes a case dear, since its arrays are small."""
+        return shape[0] * shape[1] <= 200
+
     def cost(self, layout: Layout) -> float:
         return 480 if layout.mode == DEFAULT else 20 * layout.shape[0]
 

@@ -97,12 +97,12 @@ _DECLARED = Operation(
         "lags": Input("K", 0, 0, differentiated=False),  # only its length counts
     },
     output="T B O",
-    sizes={"T": (1, 60), "B": (1, 70), "N": (1, 3), "K": (2, 33)},
+    sizes={"T": (1, 60), "B": (1, 6), "I": (1, 12), "O": (1, 12), "N": (1, 3), "K": (2, 33)},
     modes=MODES,
-    # The second takes the loops of a filter on each channel through more than one turn.
+    # The second is long enough that a filter on each channel takes several passes.
     shapes=[
         {"T": 7, "B": 2, "I": 3, "N": 2, "O": 4, "K": 9},
-        {"T": 29, "B": 67, "I": 4, "N": 1, "O": 5, "K": 27},
+        {"T": 29, "B": 3, "I": 4, "N": 1, "O": 5, "K": 27},
     ],
     cases=48,
     departures=DEPARTURES,
