@@ -7,6 +7,8 @@ import numpy as np
 from sparx.nn import DelayedDense
 
 ROOT = Path(__file__).parents[1]
+RELEASED = ("delayed-dense", "delayed-dense-extended", "neurons", "snn-delays", "explorer")
+"""The built-in suites that have rows in format 1."""
 
 TORCH_LAYER = """
 import torch
@@ -27,6 +29,26 @@ def write_layer(result="y", name="mine.py"):
     """A user's own layer in the current folder. Returns its `--subject`."""
     Path(name).write_text(TORCH_LAYER.format(result=result))
     return f"torch:{name}:layer"
+
+
+FEW_SHAPES = """
+from dataclasses import replace
+
+from fidelity.suites.delayed_dense import suite as whole
+from fidelity.suites.delayed_dense.inputs import LayerInputs
+
+def few(inputs):
+    small = [m for m in inputs.landmarks() if m.shape[0] <= 30 and max(m.shape[1:]) <= 25]
+    return LayerInputs(small, stated=True)
+
+suite = replace(whole.SUITE, scales={k: (few(v[0]), v[1]) for k, v in whole.SUITE.scales.items()})
+"""
+
+
+def write_few_shapes():
+    """`delayed-dense` without its large shapes, to test commands on. Returns its `--suite`."""
+    Path("few_shapes.py").write_text(FEW_SHAPES)
+    return "few_shapes.py"
 
 
 def arrays(steps=12, batch=(2,), inputs=4, outputs=5, max_delay=6, dtype=np.float32, seed=0):

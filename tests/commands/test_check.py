@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import ROOT, write_layer
+from support import ROOT, write_few_shapes, write_layer
 
 import fidelity
 from fidelity import suites
@@ -57,7 +57,8 @@ def test_a_failure_is_shrunk_saved_and_replayed(cli):
 
 
 def test_the_number_of_jobs_changes_nothing(cli):
-    runs = [fidelity.check(subject=write_layer(), cases=300, seed=5, jobs=jobs) for jobs in (1, 2)]
+    options = {"suite": write_few_shapes(), "subject": write_layer(), "cases": 300, "seed": 5}
+    runs = [fidelity.check(jobs=jobs, **options) for jobs in (1, 2)]
     assert runs[0].passed
     assert runs[0].suites[0].results == runs[1].suites[0].results
 

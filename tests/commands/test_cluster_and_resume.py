@@ -8,7 +8,7 @@ from pathlib import Path
 import cloudpickle
 import pytest
 from distributed import Client, LocalCluster
-from support import write_layer
+from support import write_few_shapes, write_layer
 
 import fidelity
 from fidelity.search import journal
@@ -19,7 +19,7 @@ CASES = 400
 
 @pytest.fixture
 def options(cli):
-    return {"subject": write_layer(), "cases": CASES, "seed": 3}
+    return {"suite": write_few_shapes(), "subject": write_layer(), "cases": CASES, "seed": 3}
 
 
 def test_a_cluster_gives_the_local_result_even_if_a_worker_is_killed(options):

@@ -61,7 +61,8 @@ def test_from_init_to_a_regression(cli):
     cli("init")
     assert "File exists" in cli("init", expect=2)
     starter = Path("fidelity_suite.py")
-    starter.write_text(starter.read_text().replace("(1, 256)", '(1, 5), "B": (1, 5), "O": (1, 5)'))
+    smaller = '(1, 5), "B": (1, 5), "O": (1, 5)}, shapes=[{"B": 2, "I": 3, "O": 4}]'
+    starter.write_text(starter.read_text().replace("(1, 256)}", smaller))
     assert "wrote ledger" in cli("record", "--cases", 30)
     assert "not refuted" in cli("audit", "--suite", "dense-silu", "--absolute", 1, "--cases", 9)
 
@@ -136,7 +137,11 @@ def test_an_independent_oracle_says_which_side_is_wrong():
 
     declared = {"inputs": {"x": fidelity.Input("N")}, "output": "N", "oracle": ("jax", right)}
     suite = fidelity.Operation("x", subject=("jax", right), reference=("torch", wrong), **declared)
-    assert {subject for subject, _ in broken(suite)} == {"wrong"}
+    tally = run_task(suite, Task(suite.inputs.landmarks()[0], corpus=True, stops=True))
+    assert {key[2:4] for key in tally.failures} == {("wrong", "oracle"), ("right", "wrong")}
+    assert {failures.failure(suite, g, False)[0].blamed for g in failures.groups(suite, tally)} == {
+        "wrong"
+    }
 
 
 def test_the_search_hits_a_constant_that_the_reference_compares_with():

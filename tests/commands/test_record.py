@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support import write_layer
+from support import write_few_shapes, write_layer
 
 import fidelity
 from fidelity.ledger.store import Ledger
@@ -16,7 +16,7 @@ def verdicts(run):
 
 
 def test_a_team_gates_its_own_layer(cli):
-    options = {"subject": write_layer(), "ledger": "ledger", "jobs": 1}
+    options = {"suite": write_few_shapes(), "subject": write_layer(), "ledger": "ledger", "jobs": 1}
     assert fidelity.record(cases=3000, **options).recorded == 1
     recorded = contents()
     assert fidelity.record(cases=3000, **options).recorded is None
@@ -25,7 +25,16 @@ def test_a_team_gates_its_own_layer(cli):
     assert "name what to judge with --subject" in cli("check", expect=2)
 
     write_layer("y + (y.detach() * (1 + 2**-23) - y.detach()) * (len(x) == 2)")  # a few bits
-    output = cli("check", "--subject", options["subject"], "--cases", 0, env={"XLA_FLAGS": "--a"})
+    output = cli(
+        "check",
+        "--suite",
+        options["suite"],
+        "--subject",
+        options["subject"],
+        "--cases",
+        0,
+        env={"XLA_FLAGS": "--a"},
+    )
     assert "bits changed" in output
     assert "XLA_FLAGS: absent -> --a" in output
 

@@ -13,6 +13,7 @@ suite = fidelity.Operation(
     inputs={"x": fidelity.Input("N")},
     output="N",
     sizes={"N": (1, 6)},
+    shapes=[{"N": 5}],
     %s
 )
 """

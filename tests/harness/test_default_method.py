@@ -17,10 +17,11 @@ from sparx.conv.routes import routes
 
 LAYER = suites.find("delayed-dense")
 NETWORK = suites.find("snn-delays")
+AS_TRAINED = next(mark for mark in NETWORK.inputs.landmarks() if mark.mode == "default")
 
 
 def test_the_default_rows_reach_the_transform():
-    _, steps, batch, *widths, taps = NETWORK.inputs.landmarks()[-1].shape
+    _, steps, batch, *widths, taps = AS_TRAINED.shape
     shapes = [mark.shape for mark in corpus.AS_TRAINED[1:]]
     shapes += [(steps + taps // 2 * (n + 1), batch, *widths[n : n + 2], taps) for n in range(3)]
     assert {routes(cost.Shape(*shape), "auto", False, "cpu")[0] for shape in shapes} == {"spectral"}
@@ -56,7 +57,7 @@ def test_the_gate_notices_a_careless_default(edit, name, careless, quantity):
 
 
 def test_the_network_suite_notices_a_fault_in_the_transform(edit):
-    overlap, case = spectral.overlap, NETWORK.inputs.corpus(NETWORK.inputs.landmarks()[-1])[1][0]
+    overlap, case = spectral.overlap, NETWORK.inputs.corpus(AS_TRAINED)[1][0]
     suite = edit(NETWORK, spectral, "overlap", lambda *operands: overlap(*operands) * 1.001)
     broken = {key.quantity for key in run_cases(suite, [case]).failures}
     assert "readout weight gradient" in broken

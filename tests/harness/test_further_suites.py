@@ -45,6 +45,11 @@ def test_an_edit_fails(edit, tmp_path):
     (file := tmp_path / "edited.py").write_text(source.replace(old, new))
     suite = replace(whole, subjects=(replace(right, source=replace(right.source, path=file)),))
     layout = next(mark for mark in whole.inputs.landmarks() if mark.mode == mode)
-    failures = run_cases(suite, suite.inputs.corpus(layout)[0][:2]).failures
+    failures = run_cases(
+        suite,
+        suite.inputs.corpus(layout)[1][:12]
+        if name == EXTENDED
+        else suite.inputs.corpus(layout)[0][:2],
+    ).failures
     assert quantity in {key.quantity for key in failures}
     assert not any(found.fault for found in failures.values())

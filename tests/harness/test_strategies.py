@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import RELEASED, ROOT
 
 from fidelity import suites
 from fidelity.cases import draws
@@ -106,7 +106,7 @@ def test_a_plan_holds_exactly_the_cases_asked_for(wanted):
     assert {task.layout for task in tasks if task.corpus} == set(LANDMARKS)
 
 
-@pytest.mark.parametrize("name", [name for name in suites.BUILT_IN if name != "snn-delays"])
+@pytest.mark.parametrize("name", [name for name in RELEASED if name != "snn-delays"])
 def test_the_corpus_is_the_one_that_released_ledgers_were_recorded_on(name):
     inputs = suites.find(name).inputs
     corpora = (inputs.corpus(layout) for layout in inputs.landmarks() if layout.mode != "default")

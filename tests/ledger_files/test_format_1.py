@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import RELEASED, ROOT
 
 import fidelity
 from fidelity import suites
@@ -34,7 +34,7 @@ def test_every_field_of_a_saved_run_opens(name, model):
     assert model.model_validate(content).model_dump(mode="json", exclude_unset=True) == content
 
 
-@pytest.mark.parametrize("name", suites.BUILT_IN)
+@pytest.mark.parametrize("name", RELEASED)
 def test_our_released_rows_and_cases_all_find_their_place(name):
     released = Ledger(ROOT / "ledger", Ledger.open(ROOT / "ledger").revisions[:5])
     gate = Gate(Selection(), suites.find(name), released)
