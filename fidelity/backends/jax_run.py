@@ -72,9 +72,9 @@ def _differentiate(function: Callable[..., Any], call: Call, *operands: Any) -> 
     return outputs | pull_back(cotangents)[0]
 
 
-def _is_wide(call: Call, dtypes: list[Any]) -> bool:
+def _is_wide(arrays: list[np.ndarray], dtypes: list[Any]) -> bool:
     """Whether JAX needs its 64-bit types. It would cut down a large integer in silence."""
-    whole = (array for array in call.arrays.values() if array.dtype.name.endswith("int64"))
+    whole = (array for array in arrays if array.dtype.kind in "iu" and array.itemsize == 8)
     return np.dtype(float) in dtypes or any(
         (a != a.astype(a.dtype.kind + "4")).any() for a in whole
     )
@@ -87,13 +87,14 @@ def operands(call: Call) -> list[np.ndarray]:
 def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile: bool) -> Program:
     """Traced with operands of `dtypes`. What tracing raises is remembered, and raised again."""
     given = leaves(call.arguments) | {(path,): c for path, c in call.cotangents.items()}
+    wide = _is_wide([leaf for leaf in given.values() if isinstance(leaf, np.ndarray)], dtypes)
     fixed = [(k, v.shape if isinstance(v, np.ndarray) else repr(v)) for k, v in given.items()]
     settings = jax.default_device.value, jax.default_matmul_precision.value
     key = (
         function,
         compile,
         settings,
-        _is_wide(call, dtypes),
+        wide,
         *dtypes,
         *fixed,
         call.differentiated,
@@ -127,7 +128,7 @@ def _trace(
     function: Callable[..., Any], call: Call, dtypes: list[Any], compile: bool
 ) -> Program | Exception:
     try:
-        with jax.enable_x64(_is_wide(call, dtypes)):
+        with jax.enable_x64(_is_wide(operands(call), dtypes)):
             types = [
                 jax.ShapeDtypeStruct(array.shape, jax.dtypes.canonicalize_dtype(dtype))
                 for array, dtype in zip(operands(call), dtypes, strict=True)
@@ -147,7 +148,7 @@ def _trace(
 def run(function: Callable[..., Any], call: Call) -> Answer:
     arrays, notes = operands(call), []
     dtypes = [array.dtype for array in arrays]
-    with placed(call.place), jax.enable_x64(_is_wide(call, dtypes)):
+    with placed(call.place), jax.enable_x64(_is_wide(arrays, dtypes)):
         if call.jit:
             try:
                 jaxpr, paths, compiled = program(function, call, dtypes, compile=True)
