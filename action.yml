@@ -16,36 +16,32 @@ runs:
   using: composite
   steps:
     - name: Install
+      id: install
       shell: bash
-      # What the job has already installed is left alone. PyPI's torch for Linux is the CUDA build.
+      # The job's own frameworks are what is judged, so pip must fail rather than replace one.
+      # PyPI's torch for Linux is the CUDA build.
       run: |
-        has() { python -c "import importlib.util, sys; sys.exit(not importlib.util.find_spec('$1'))"; }
-        has torch || python -m pip install torch --index-url https://download.pytorch.org/whl/cpu
-        command -v fidelity >/dev/null || python -m pip install "$GITHUB_ACTION_PATH"
+        kept="$RUNNER_TEMP/fidelity-kept.txt"
+        frameworks() { python -m pip list --format freeze | { grep -iE '^(jax|jaxlib|flax|torch|numpy)==' || true; }; }
+        mkdir -p "$RUNNER_TEMP" && frameworks >"$kept"
+        grep -qi '^torch==' "$kept" || python -m pip install torch --constraint "$kept" --index-url https://download.pytorch.org/whl/cpu
+        command -v fidelity >/dev/null || python -m pip install --constraint "$kept" "$GITHUB_ACTION_PATH"
+        echo "versions=$(frameworks | cksum | cut -d' ' -f1)" >>"$GITHUB_OUTPUT"
     - uses: actions/cache/restore@v5
       id: cache
       with:
         path: ${{ runner.temp }}/fidelity-cache
-        key: ${{ inputs.artifact }}-${{ runner.os }}-${{ github.run_id }}-${{ github.run_attempt }}
-        restore-keys: ${{ inputs.artifact }}-${{ runner.os }}-
+        key: ${{ inputs.artifact }}-${{ runner.os }}-${{ runner.arch }}-${{ steps.install.outputs.versions }}-${{ hashFiles('**/*.py', '**/ledger/HEAD') }}
+        restore-keys: ${{ inputs.artifact }}-${{ runner.os }}-${{ runner.arch }}-${{ steps.install.outputs.versions }}-
     - name: Check
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       env:
         ARGS: ${{ inputs.args }}
         FIDELITY_CACHE: ${{ runner.temp }}/fidelity-cache
-      run: |
-        out="$RUNNER_TEMP/fidelity" status=0
-        rm -rf "$out" && mkdir -p "$out"
-        python -c 'import os, shlex, subprocess, sys; sys.exit(subprocess.call(sys.argv[1:] + shlex.split(os.environ["ARGS"])))' \
-          fidelity check --markdown "$out/summary.md" --junit "$out/junit.xml" --json "$out/run.json" || status=$?
-        [ ! -f "$out/summary.md" ] || cat "$out/summary.md" >>"$GITHUB_STEP_SUMMARY"
-        [ ! -d failures ] || cp -R failures "$out"
-        ledger=$(python -c 'import argparse, os, shlex; p = argparse.ArgumentParser(); p.add_argument("--ledger", default=""); print(p.parse_known_args(shlex.split(os.environ["ARGS"]))[0].ledger)')
-        [ "$status" -gt 1 ] || fidelity report --out "$out/site" ${ledger:+--ledger "$ledger"} "$out/run.json"
-        exit "$status"
+      run: python "$GITHUB_ACTION_PATH/ci/action.py"
     - uses: actions/cache/save@v5
-      if: ${{ !cancelled() }}
+      if: ${{ !cancelled() && steps.cache.outputs.cache-primary-key && steps.cache.outputs.cache-hit != 'true' }}
       with:
         path: ${{ runner.temp }}/fidelity-cache
         key: ${{ steps.cache.outputs.cache-primary-key }}

@@ -5,6 +5,7 @@ missing=()
 command -v chromium >/dev/null || command -v google-chrome >/dev/null || missing+=(chromium)
 command -v node >/dev/null || missing+=(nodejs)
 [ ${#missing[@]} -gt 0 ] || exit 0
+command -v apt-get >/dev/null || { echo "Put these on the PATH: ${missing[*]}"; exit 0; }
 
 as_root=()
 [ "$(id -u)" = 0 ] || as_root=(sudo)

@@ -4,6 +4,7 @@ import functools
 import importlib.metadata
 import os
 import platform
+import subprocess
 from pathlib import Path
 
 import loky
@@ -21,6 +22,12 @@ def processor() -> str:
     facts = {key.strip(): value.strip() for key, _, value in (n.partition(":") for n in lines)}
     if "model name" in facts and "cpu family" in facts:
         return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
+    if "CPU part" in facts:
+        return (
+            f"{platform.machine()} (maker {facts.get('CPU implementer')}, part {facts['CPU part']})"
+        )
+    if platform.system() == "Darwin":
+        return subprocess.getoutput("/usr/sbin/sysctl -n machdep.cpu.brand_string")
     return platform.processor() or platform.machine()
 
 

@@ -25,7 +25,9 @@ def test_a_failing_gate_is_summarised_and_its_site_and_cases_are_there_to_upload
         "PIP_NO_INDEX": "1",
         "RUNNER_TEMP": str(tmp_path / "runner temp"),
         "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
-        "ARGS": '--suite "my $suite.py"',
+        "GITHUB_OUTPUT": str(tmp_path / "output"),
+        "GITHUB_ACTION_PATH": str(ROOT),
+        "ARGS": '--suite "my $suite.py" --json mine.json --failures cases',
     }
     steps = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
     statuses = [

@@ -34,7 +34,7 @@ jobs:
           cat build/summary.md >> "$GITHUB_STEP_SUMMARY"
           .venv/bin/fidelity report --out build/site build/run.json
       - uses: actions/upload-artifact@v6
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           name: fidelity-pinned
           path: |

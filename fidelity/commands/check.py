@@ -199,4 +199,6 @@ def _saved(gate: Gate, failure: Failure, case: Case, folder: Path) -> Failure:
         atomic.write({file: data})
     except OSError as error:
         return failure.model_copy(update={"hint": f"could not save {file}: {error.strerror}"})
-    return failure.model_copy(update={"file": str(file), "replay": gate.selection.replay(file)})
+    return failure.model_copy(
+        update={"file": file.as_posix(), "replay": gate.selection.replay(file)}
+    )

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
-from sparx.datasets import Recordings
+from sparx.datasets import Recordings, class_numbers
 from sparx.train.recipe import Batch
 
 BUCKET = 16
@@ -24,6 +24,8 @@ def batches(
     # An accelerator compiles slowly and pads cheaply, so there all batches have one length.
     bucket = BUCKET if mesh.devices.flat[0].platform == "cpu" else max(map(len, data.counts))
 
+    labels = class_numbers(data.labels)
+
     def prepare(first: int) -> Batch:
         which = order[first : first + size]
         x, spare = data.batch(which), (rows - len(which)) * masks
@@ -31,7 +33,7 @@ def batches(
         return Batch(
             jax.device_put(padded, jax.NamedSharding(mesh, jax.P(None, "batch"))),
             jax.device_put(
-                np.pad(data.labels[which], (0, spare)), jax.NamedSharding(mesh, jax.P("batch"))
+                np.pad(labels[which], (0, spare)), jax.NamedSharding(mesh, jax.P("batch"))
             ),
             (len(x) if masks else len(padded), len(which)),
         )

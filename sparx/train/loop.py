@@ -1,10 +1,10 @@
 """One run, epoch by epoch."""
 
-import contextlib
 import dataclasses
 import itertools
 import json
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -81,10 +81,11 @@ def fit(
         checkpoints.write_variables(folder, chosen)
         if isinstance(network.module, SpikingMLP):
             data = {**train.reading, "batch": int(settings.batch)}
-            # The user's own may be one that the authors' format cannot hold.
-            with contextlib.suppress(*[ValueError] * (model is not None)):
-                sigma = best_epoch(log)["sigma"]
+            sigma = best_epoch(log)["sigma"]
+            try:
                 save_snn_delays(folder / "model.pt", network.module, chosen, sigma, data)
+            except ValueError as error:  # a user's own, which the authors' format cannot hold
+                warnings.warn(f"there is no model.pt: {error}", stacklevel=2)
         picture.draw(folder / "run.png", log, layers, first["params"], chosen["params"])
     return log
 

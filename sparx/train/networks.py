@@ -86,7 +86,11 @@ def in_words(value: Any) -> str:
         return Linen(value).described()
     if isinstance(value, np.ndarray | jax.Array | Mask):
         return f"array {hashlib.sha256(np.asarray(value).tobytes()).hexdigest()[:8]}"
-    return "..." if " at 0x" in repr(value) else repr(value)
+    if isinstance(value, functools.partial):
+        return in_words([value.func, *value.args, *value.keywords.items()])
+    if " at 0x" in repr(value):
+        return str(getattr(value, "__qualname__", type(value).__qualname__))
+    return repr(value)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -77,7 +77,11 @@ class Settings:
                 raise ValueError(f"{name} must be at least {bound}, not {getattr(self, name)}")
             if getattr(self, name) >= 2**63:
                 raise ValueError(f"{name} must be below 2**63, not {getattr(self, name)}")
-        above = {"step_ms": 0, "alpha": 0, "tau_ms": self.step_ms - 1e-9}
+        if self.tau_ms < self.step_ms:
+            raise ValueError(
+                f"tau_ms ({self.tau_ms:g}) must be at least step_ms ({self.step_ms:g})"
+            )
+        above = dict.fromkeys(("step_ms", "alpha", "tau_ms"), 0.0)
         for name, low in (above | dict.fromkeys(("first_sigma", "last_sigma"), NARROWEST)).items():
             if (value := getattr(self, name)) is not None and not low < value < math.inf:
                 raise ValueError(f"{name} must be finite and above {low:g}, not {value}")

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from sparx.files import write_atomically
 from sparx.train import checkpoints
@@ -36,8 +37,22 @@ def gathered(out: Path, own: Mapping[str, Path]) -> Runs:
             identity, log = checkpoints.record(file.parent)
             wanted = wanted or shared | {key: identity[key] for key in changes}
             if identity == wanted | {"seed": identity["seed"]}:
-                runs.setdefault(name, {})[identity["seed"]] = log
+                runs.setdefault(_label(name, identity), {})[identity["seed"]] = log
     return {name: dict(sorted(logs.items())) for name, logs in runs.items()}
+
+
+def _label(name: str, identity: Mapping[str, Any]) -> str:
+    """An ablation's name, with any other that its options make it as well."""
+    others = [
+        other
+        for other, changes in ABLATIONS.items()
+        if other != name
+        and any(
+            identity[key] == value or (key == "sparsity" and identity[key])
+            for key, value in changes.items()
+        )
+    ]
+    return " + ".join([name] * (name != "full" or not others) + others)
 
 
 def table(runs: Runs) -> str:

@@ -220,7 +220,7 @@ def test_the_command_runs_each_ablation_and_seed_and_sums_them_up(tmp_path, monk
         ("--recipe gsc", "audio front end"),
         ("--ablation no-dealys", "ablation must be one of"),
         ("--ablation no-delays --delays fixed", "already sets --delays"),
-        ("--step-ms 20", "tau_ms must be finite and above 20"),
+        ("--step-ms 20", "must be at least step_ms (20)"),
         ("--last-sigma 0.2", "above 0.27"),
         ("--weight-rate nan", "weight_rate must be at least 0"),
         ("--valid a --valid-share 0.1", "not both"),
