@@ -7,6 +7,7 @@ a loop costs several kernel launches, so there everything is done at once.
 import functools
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
@@ -17,10 +18,17 @@ forms_of = jax.make_user_context(None)
 """`with forms_of("cuda"):` runs that platform's forms wherever the code runs, to test them."""
 
 
+@functools.cache
+def _has_triton() -> bool:
+    """jax 0.12 has no Triton backend for Pallas."""
+    return any(Path(jax.__file__).parent.glob("experimental/pallas/triton*"))
+
+
 def kernels_take(x: Any) -> bool:
     """A kernel needs a whole array of a known size, and Triton a GPU from Ampere on."""
     return (
-        all(isinstance(size, int) and size for size in x.shape)
+        _has_triton()
+        and all(isinstance(size, int) and size for size in x.shape)
         and not (any(x.sharding.spec) or x.sharding.mesh.manual_axes)
         and not re.match(r"[0-7]\.", str(getattr(jax.devices()[0], "compute_capability", "")))
     )

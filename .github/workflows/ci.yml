@@ -61,6 +61,8 @@ jobs:
           if [ ${{ matrix.versions }} = oldest ]; then ci/oldest.sh; fi > "$RUNNER_TEMP/constraints.txt"
           pip install --constraint "$RUNNER_TEMP/constraints.txt" --editable . loguru pytest
           pip install --no-deps spikingjelly
+          # Flax can lag behind jax.
+          python -c "import flax.nnx" || pip install "jax<0.12"
       - uses: ./
         with:
           # The weekly run searches fresh seeds.

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Literal
 
 from fidelity.backends import jax_kinds, jax_run
 from fidelity.backends.call import ON_CPU, UNIT, Answer, Call, Fault, is_float
@@ -120,15 +120,12 @@ class Walk:
         return self.primitive(eqn, "add" if name == "add_any" else name, values)
 
     def scan(
-        self,
-        values: list[Value],
-        jaxpr: ClosedJaxpr,
-        length: int,
-        num_consts: int,
-        num_carry: int,
-        reverse: bool,
-        **unused: Any,
+        self, values: list[Value], jaxpr: ClosedJaxpr, length: int, reverse: bool, **layout: Any
     ) -> list[Value]:
+        if "ft_in" in layout:  # newer versions of jax give trees, and older ones counts
+            num_consts, num_carry, _ = map(len, layout["ft_in"].unpack())
+        else:
+            num_consts, num_carry = layout["num_consts"], layout["num_carry"]
         state, order = values[num_consts:][:num_carry], -1 if reverse else 1
         steps = []
         for t in range(length)[::order]:
@@ -154,7 +151,7 @@ class Walk:
         slots = [n for n, array in enumerate(arrays) if _is_inexact(array.dtype)]
         types = [var.aval.dtype for var in eqn.outvars if hasattr(var.aval, "dtype")]
         # A callback, a float's bits or an inner program runs only in the dtypes it was traced in.
-        rigid = "callback" in name or "bitcast" in name or any(jaxprs_in_params(eqn.params))
+        rigid = "callback" in name or "bitcast" in name or _is_program([*eqn.params.values()])
         if "bitcast" in name and slots and eqn.invars[0].aval.dtype.name != self.rule.watch.dtype:
             raise Fault("reads the bits of a float")
         if name == "reduce_precision" and [*eqn.params.values()] == [8, 10]:
@@ -176,7 +173,9 @@ class Walk:
                 )
             ):
                 return [np.asarray(jax_kinds.IN_NUMPY[name](*operands, **params))]
-            found = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(params))
+            params = eqn.primitive.get_bind_params(params)
+            inner, params = params if isinstance(params, tuple) else ((), params)  # as in jax 0.8
+            found = eqn.primitive.bind(*inner, *operands, **params)
             found = found if eqn.primitive.multiple_results else [found]
             return [np.asarray(x) if isinstance(x.dtype, np.dtype) else x for x in found]
 
@@ -206,6 +205,12 @@ class Walk:
         for n, output, error in zip(floats, outputs, errors, strict=True):
             results[n] = np.asarray(output, self.lifted(types[n])), error
         return results
+
+
+def _is_program(value: Any) -> bool:
+    return (
+        any(map(_is_program, value)) if isinstance(value, tuple | list) else hasattr(value, "eqns")
+    )
 
 
 def _is_inexact(dtype: Any) -> bool:

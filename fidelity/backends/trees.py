@@ -18,7 +18,7 @@ def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> 
         items = [map_leaves(change, value, f"{path}[{n}]") for n, value in enumerate(tree)]
         return getattr(tree, "_make", type(tree))(items)
     jax = None if isinstance(tree, dict) else sys.modules.get("jax")
-    if jax and jax.tree_util.is_tree_node(type(tree)):
+    if jax and not jax.tree_util.all_leaves([tree]):
         keyed, node = jax.tree.flatten_with_path(tree, lambda each: each is not tree)
         names = (prefix + jax.tree_util.keystr(key, simple=True) for key, _ in keyed)
         pairs = zip(keyed, names, strict=True)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import importlib.util
 import pkgutil
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from packaging.version import Version
 
 from fidelity.errors import CannotJudge
 
@@ -58,8 +61,19 @@ def require(name: str) -> None:
     ):
         remedy = "pip install --no-deps spikingjelly==2.0.0 loguru"
         raise NotInstalled(f"the suite {name} needs spikingjelly: {remedy}")
+    if name in ("delayed-dense-variants", "learned-tau") and _nnx_is_broken():
+        raise NotInstalled(
+            f"the suite {name} needs Flax NNX, which up to 0.12.12 does not import under jax 0.12: "
+            "upgrade flax, or pip install 'jax<0.12'"
+        )
     if name == "explorer" and not shutil.which("node"):
         raise NotInstalled(f"the suite {name} needs node: install Node.js")
+
+
+def _nnx_is_broken() -> bool:
+    """By the versions, since only the workers import a framework."""
+    jax, flax = (Version(importlib.metadata.version(name)) for name in ("jax", "flax"))
+    return jax >= Version("0.12") and flax <= Version("0.12.12")
 
 
 def named_by_data(name: str) -> str:

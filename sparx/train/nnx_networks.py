@@ -63,7 +63,7 @@ class NNX:
             f"{path} {name} {in_words(value)}"
             for path, module in nnx.iter_modules(self.module)
             for name, value in vars(module).items()
-            if not name.startswith("_") and not isinstance(value, nnx.Variable | nnx.Pytree)
+            if not str(name).startswith("_") and not isinstance(value, nnx.Variable | nnx.Pytree)
         ]
         words = " ".join([*options, in_words(jax.tree.leaves(self._variables(self._first)))])
         digest = hashlib.sha256(words.encode()).hexdigest()[:8]
