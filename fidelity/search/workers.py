@@ -138,8 +138,9 @@ def _watcher(pid: int) -> Callable[[], bool]:
         return bool
 
     def lives() -> bool:
+        # Not `is_running`, which older versions answer wrongly once the clock has been set.
         with suppress(psutil.NoSuchProcess):
-            return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+            return bool(process.status() != psutil.STATUS_ZOMBIE)
         return False
 
     return lives
