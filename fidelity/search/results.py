@@ -11,7 +11,7 @@ from fidelity.ledger.run import Result, SuiteRun
 from fidelity.ledger.schema import BUILT_IN, Example, Row, Search, Worst
 from fidelity.search.about import about
 from fidelity.search.scores import Finding
-from fidelity.search.tally import RowTally, Tally, digest
+from fidelity.search.tally import FEWEST, RowTally, Tally, digest
 from fidelity.search.workers import Workers
 from fidelity.suite import Key, Suite
 from fidelity.text import rounded_up
@@ -31,6 +31,15 @@ def worst(suite: Suite, finding: Finding) -> Worst:
     )
 
 
+def _typical(suite: Suite, key: Key, tally: RowTally) -> float | None:
+    """None where another machine's roundings could move it as far as drift does."""
+    oracle = suite.oracles[key.mode]
+    peers = oracle.scale == "measured" and key.reference != oracle.name
+    if peers or (suite.inputs.covered and tally.rounded < FEWEST):
+        return None
+    return tally.typical and policy.rounded(tally.typical)
+
+
 def row(suite: Suite, key: Key, tally: RowTally) -> Row:
     found, limit = tally.worst and worst(suite, tally.worst), suite.limit(key)
     if tally.worst and found and tally.failure and found.score <= limit:
@@ -46,7 +55,7 @@ def row(suite: Suite, key: Key, tally: RowTally) -> Row:
         absolute=policy.rounded(tally.absolute),
         tolerance=limit,
         worst=found,
-        typical=tally.typical and policy.rounded(tally.typical),
+        typical=_typical(suite, key, tally),
         bits=digest(tally.digests),
         cases=tally.cases,
         sharpness=rounded_up(shown) if shown < math.inf else None,

@@ -16,7 +16,7 @@ from fidelity.suite import Key
 EXACT_ENOUGH = 1e-6
 """Errors below this count as this in a typical error, so one exact case cannot zero the mean."""
 FEWEST = 256
-"""A lone case of fewer elements has no typical error."""
+"""With fewer elements, a lone case or a chosen shape has no typical error."""
 
 
 @dataclass
@@ -34,6 +34,8 @@ class RowTally:
     absolute: float = 0
     """Those two are the highest score and difference with no departure excused."""
     loss: tuple[float, str] | None = None
+    rounded: int = 0
+    """How many elements of the everyday cases have any error."""
     log_errors: list[float] = field(default_factory=list)
     digests: list[str] = field(default_factory=list)
     departures: Counter[str] = field(default_factory=Counter)
@@ -89,6 +91,7 @@ class RowTally:
             self.digests.append(hashlib.sha256(np.ascontiguousarray(got).data).hexdigest())
         if everyday and not scores.key.target.lifted:
             squares = piecewise(lambda each: np.square(np.minimum(each, 1e100)))(scores.elements)
+            self.rounded += int(np.count_nonzero(squares[scores.ran]))
             squares = squares.mean(axis=1)[scores.ran]
             self.log_errors += np.log(np.maximum(np.sqrt(squares), EXACT_ENOUGH)).tolist()
 
@@ -97,6 +100,7 @@ class RowTally:
             "cases",
             "elements",
             "log_errors",
+            "rounded",
             "digests",
             "histogram",
             "departures",

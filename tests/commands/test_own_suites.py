@@ -16,7 +16,7 @@ from fidelity import suites
 from fidelity.cases.case import Layout
 from fidelity.cases.recipes import generator
 from fidelity.reports import sentences
-from fidelity.search import failures
+from fidelity.search import failures, results
 from fidelity.search.plan import Task, plan, run_task
 from fidelity.text import told_apart
 
@@ -233,6 +233,10 @@ def test_each_mode_has_rows_of_its_own_on_the_shapes_that_were_chosen(tmp_path):
     assert [mark.shape for mark in suite.inputs.landmarks()] == [(3, 9)] * 2
     tallies = [run_task(suite, task) for task in plan(suite, [], suite.check_cases, 0)]
     assert {key.mode for tally in tallies for key in tally.failures} == {"wrong"}
+    for size, drifts in ((1, False), (9, True)):
+        small = fidelity.Operation("twice", **options | {"shapes": [{"D": size}]})
+        tally = run_task(small, Task(small.inputs.landmarks()[1], corpus=True, stops=False))
+        assert any(results.row(small, *pair).typical for pair in tally.rows.items()) == drifts
     for change, message in [
         ({"shapes": [{"D": 99}]}, "sizes from 1 to 16"),
         ({"shapes": [{"E": 2}]}, "no input has the axis"),
