@@ -101,9 +101,7 @@ class DelayedDense(_Streaming):
 
     def step(self, carry: jax.Array, x: ArrayLike, sigma: ArrayLike) -> tuple[jax.Array, jax.Array]:
         """One step under `scan`: the new history and the output, for `x` with no time axis."""
-        x = jnp.asarray(x)[None]
-        y = self._apply(x, sigma, carry)
-        return stream.advance(carry, x), y[0]
+        return stream.one_step(self._apply, carry, x, sigma)
 
     def initialize_carry(self, shape: Sequence[int], dtype: Dtype = jnp.float32) -> jax.Array:
         """A silent history, for steps of this shape."""

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from sparx.interop import mapping
 from sparx.nn import DelayedDense
-from sparx.nn.arguments import checked_sigma, require_choice
+from sparx.nn.arguments import checked_sigma, delay_shapes, require_choice
 
 
 class Converted(NamedTuple):
@@ -163,8 +163,7 @@ def _synapses(params: Mapping[str, ArrayLike], mask: Any) -> tuple[np.ndarray, n
         raise ValueError(f"params must be one layer's, with kernel and delay, not {[*params]}")
     dtype: Any = np.float64 if np.asarray(params["kernel"]).dtype == np.float64 else np.float32
     kernel, delay = (np.asarray(params[name], dtype) for name in ("kernel", "delay"))
-    shared = [(*kernel.shape[:-1], 1), (*kernel.shape[:-2], 1, *kernel.shape[-1:])]
-    if kernel.ndim not in (2, 3) or delay.shape not in (kernel.shape, *shared):
+    if kernel.ndim not in (2, 3) or delay.shape not in delay_shapes(kernel.shape):
         raise ValueError(
             f"kernel and delay must both be [in, out] or [count, in, out], not {kernel.shape} and "
             f"{delay.shape}"

@@ -213,9 +213,11 @@ def to_state_dict(
         params, hidden = dict(variables["params"][name]), name != "readout"
         if model.sparsity:
             params["kernel"] = np.where(variables["masks"][f"{name}_mask"], params["kernel"], 0)
-        plain = {"weight": np.array(params["kernel"]).T.copy()}
-        for key, value in (to_dcls(params, max_delay, sigma) if max_delay else plain).items():
-            state[f"model.{BLOCK * n}.{key}"] = value
+        if max_delay:
+            for key, value in to_dcls(params, max_delay, sigma).items():
+                state[f"model.{BLOCK * n}.{key}"] = value
+        else:
+            state[f"model.{BLOCK * n}.weight"] = np.asarray(params["kernel"]).T.copy()
         if hidden:
             at = f"model.{BLOCK * n + 1}"
             for key, (collection, ours) in _NORM.items():

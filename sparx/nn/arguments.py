@@ -39,6 +39,12 @@ def require_choice(name: str, value: object, allowed: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {tuple(allowed)}, not {value!r}")
 
 
+def delay_shapes(kernel: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Those of synaptic, axonal and dendritic delays, beside a kernel of this shape."""
+    *count, inputs, outputs = kernel
+    return [kernel, (*count, inputs, 1), (*count, 1, outputs)]
+
+
 def masked(kernel: jax.Array, mask: Any) -> jax.Array:
     """`kernel`, with 0 and no gradient where there is no synapse."""
     if mask is None:

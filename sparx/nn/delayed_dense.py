@@ -84,9 +84,7 @@ class DelayedDense(nn.Module):
 
     def step(self, carry: jax.Array, x: ArrayLike, sigma: ArrayLike) -> tuple[jax.Array, jax.Array]:
         """One step under `scan`: the new history and the output, for `x` with no time axis."""
-        x = jnp.asarray(x)[None]
-        y = self._apply(x, sigma, carry)
-        return stream.advance(carry, x), y[0]
+        return stream.one_step(self._apply, carry, x, sigma)
 
     @nn.nowrap
     def initialize_carry(self, shape: Sequence[int], dtype: Dtype = jnp.float32) -> jax.Array:

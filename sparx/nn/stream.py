@@ -1,5 +1,6 @@
 """What carries a stream from one call to the next: a history, and linen's `"state"` collection."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -24,6 +25,18 @@ def advance(history: ArrayLike, x: ArrayLike) -> jax.Array:
     """The history for the chunk after `x`."""
     history, x = jnp.asarray(history), jnp.asarray(x)
     return joined(history, x, len(history))[len(x) :]
+
+
+def one_step(
+    layer: Callable[[jax.Array, ArrayLike, jax.Array], jax.Array],
+    history: jax.Array,
+    x: ArrayLike,
+    sigma: ArrayLike,
+) -> tuple[jax.Array, jax.Array]:
+    """The next history and the output of `layer(x, sigma, history)`, for `x` with no time axis."""
+    x = jnp.asarray(x)[None]
+    y = layer(x, sigma, history)
+    return advance(history, x), y[0]
 
 
 def streaming(module: nn.Module) -> bool:

@@ -80,14 +80,13 @@ def _require_shapes(
             f"kernel must be [in, out] or [count, in, out], with the {x.shape[-1]} inputs of x, "
             f"not {kernel.shape}"
         )
-    *count, inputs, outputs = kernel.shape
-    allowed = [kernel.shape, (*count, inputs, 1), (*count, 1, outputs)]
+    allowed = arguments.delay_shapes(kernel.shape)
     if delay.shape not in allowed:
         raise ValueError(
             "delay must have shape {}, or {} if axonal, or {} if dendritic, ".format(*allowed)
             + f"not {delay.shape}"
         )
-    for name, value, shape in (("bias", bias, (outputs,)), ("width", width, delay.shape)):
+    for name, value, shape in (("bias", bias, kernel.shape[-1:]), ("width", width, delay.shape)):
         if value is not None and np.shape(value) != shape:
             raise ValueError(f"{name} must have shape {shape}, not {np.shape(value)}")
 
