@@ -85,6 +85,11 @@ def narrows(taps: int, inputs: int, outputs: int) -> bool:
     return taps <= 32 and outputs <= 48 and taps * outputs <= inputs
 
 
+def by_recording(taps: int, inputs: int, size: int) -> bool:
+    """Whether two transpositions pay, so that the lags of these few inputs lie side by side."""
+    return taps >= 4 and inputs <= 20 and 50_000 < size < TILE
+
+
 def direct(shape: Shape) -> float:
     steps, batch, inputs, outputs, taps = shape
     row = (inputs + MOVE) * outputs if narrows(taps, inputs, outputs) else _product(shape)

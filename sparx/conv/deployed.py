@@ -45,7 +45,7 @@ def deliver(
     # XLA would fuse a lone pass with the transposition after it, which is several times slower. A
     # small layer does without the padding, which would only slow its compilation.
     small = x.size * outputs <= 50_000
-    unrolled = min(inputs, UNROLLED) if small else UNROLLED
+    unrolled = min(inputs, UNROLLED) if small else UNROLLED // (1 + (inputs <= UNROLLED))
     passes = max(-(-inputs // unrolled), 1 if small else 2)
     chunks, rows = even_parts(batch, max(1, RUN // steps))
     spare = passes * unrolled - inputs

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from flax.typing import PrecisionLike
 
-from sparx.conv.cost import narrows
+from sparx.conv.cost import by_recording, narrows
 
 _LAYOUT = ("NWC", "WIO", "NWC")
 
@@ -75,6 +75,10 @@ def slide(
         return sum(parts[1:], parts[0]).astype(x.dtype)
     if _is_algorithm(precision):
         return _by_products(x, taps, pads, precision, loops=True)
+    if by_recording(len(taps), inputs, x.size):
+        return jax.lax.conv_general_dilated(
+            x.swapaxes(0, 1), taps, (1,), [pads], None, None, _LAYOUT, precision=precision
+        ).swapaxes(0, 1)
     # With time and batch flattened, one step is `batch` rows, and nothing needs transposing.
     y = jax.lax.conv_general_dilated(
         x.reshape(1, steps * batch, inputs),
