@@ -12,7 +12,7 @@ import torch
 
 import fidelity
 from fidelity.backends.subject import Source, Subject
-from fidelity.reports import sentences
+from fidelity.reports import selftests
 from fidelity.scales import measured
 from fidelity.suites.delayed_dense.planted import catalogue, parts
 from fidelity.suites.delayed_dense.suite import QUANTITIES, SUITE
@@ -54,4 +54,4 @@ if __name__ == "__main__":
             trial.case,
             sep=" | ",
         )
-    print(sentences.selftest_headline(test), f"in {test.seconds:.0f} s")
+    print(selftests.headline(test), f"in {test.seconds:.0f} s")

@@ -63,9 +63,10 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
     for gate in gates:
         name = gate.suite.name
         rows = dict.fromkeys([*gate.suite.rows(), *gate.rows])
-        labels = [key.label(name) for key in rows] + [f"{name} / departures"] * any(
-            departure.example for departure in gate.suite.departures
-        )
+        examples: list[object] = [each.example for each in gate.suite.departures]
+        examples += gate.section.departures if gate.section else []
+        departs = any(examples) or bool(gate.unrecorded_departures)
+        labels = [key.label(name) for key in rows] + [f"{name} / departures"] * departs
         items += [
             RowTest.from_parent(session, name=label, nodeid=f"fidelity::{label}", gate=gate)
             for label in labels

@@ -18,6 +18,8 @@ from fidelity.cases.inputs import Inputs
 from fidelity.errors import CannotJudge
 
 ORACLE = "oracle"
+STANDS_IN = "stands in for an oracle, so a mistake that both share passes"
+"""Ends the note of a suite that has none."""
 
 Basis = Literal["derived", "measured", "stated"]
 """A ceiling is derived by error analysis, rests on measured errors, or is its author's word."""
@@ -159,6 +161,7 @@ class Suite:
         audited: The suite as a claim about it is meant, if its modes force unusual settings.
         libraries: Distributions whose versions belong in the environment.
         check_cases: How many fresh cases `check` searches by default, and `record_cases` likewise.
+        replays: The most witnesses that a default `check` replays, where all would be too dear.
         shrinks: Whether its cases are cheap enough to shrink.
         notes: What every report of this suite should say.
         modes: What each of them means, the one to cite first.
@@ -183,6 +186,7 @@ class Suite:
     libraries: tuple[str, ...] = ()
     check_cases: int = 600
     record_cases: int = 20_000
+    replays: int | None = None
     shrinks: bool = True
     notes: Sequence[str] = ()
     modes: Mapping[str, str] = field(default_factory=dict)

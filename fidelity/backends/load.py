@@ -13,6 +13,7 @@ import numpy as np
 from fidelity.backends import limits
 from fidelity.backends.call import Answer, Call, Fault, Watch, is_float, summary
 from fidelity.backends.rounding import EPSILON, Rule, Step
+from fidelity.backends.siblings import make_importable
 from fidelity.backends.trees import map_leaves
 
 FRAMEWORKS = ("jax", "torch", "numpy")
@@ -27,10 +28,10 @@ def load(framework: str, path: str, name: str) -> Runner:
     file = Path(path)
     alias = "_subject_" + hashlib.sha256(path.encode()).hexdigest()[:12]
     if alias not in sys.modules:
+        make_importable(file)
         module = type(sys)(alias)
         module.__file__ = path
         sys.modules[alias] = module
-        sys.path.append(str(file.parent))
         try:
             # Compiled from source: cached bytecode can miss an edit made within the same second.
             exec(compile(file.read_bytes(), path, "exec"), vars(module))

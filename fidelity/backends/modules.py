@@ -45,10 +45,9 @@ class State:
         if in_order and all(map(_equal, ours.values(), theirs.values())):
             return dict(zip(ours, theirs, strict=True))
         for name, array in ours.items():
-            candidates = sorted(theirs, key=lambda each: each != other.first.get(name))
             # Under the same name, other values are a difference, and no reason to look further.
-            for each in candidates[: 1 if name in other.first else None]:
-                if _equal(array, theirs[each]):
+            for each in [other.first[name]] if name in other.first else theirs:
+                if each in theirs and _equal(array, theirs[each]):
                     # Ones and zeros are equal by chance, so they pair by name alone.
                     if name in other.first or array.min() != array.max():
                         pairs[name] = each

@@ -1,4 +1,4 @@
-"""What rounding can do to one operation, in any framework. docs/score.md gives the reasons.
+"""What rounding can do to one operation, in any framework. See docs/measured-scale.md.
 
 A backend walks through a function's operations, forward and backward, and hands each to a `Rule`.
 """
@@ -81,8 +81,8 @@ class Rule:
             values[self.defect.where] = values[self.defect.where] * (1 + self.defect.size)
         known = {path: error for path, error in errors.items() if error is not None}
         constants = (np.array(sorted(self.scalars)), *self.tables)
-        facts = dict(self.operations), self.narrowest, self.asks_epsilon, self.near_kink
-        return Answer(values, notes, known, constants, *facts, self.opaque)
+        facts = {k: getattr(self, k) for k in ("narrowest", "asks_epsilon", "near_kink", "opaque")}
+        return Answer(values, notes, known, constants, dict(self.operations), **facts)
 
     def seed(self, cotangent: np.ndarray) -> Error:
         """A cotangent's error. Being there marks what it reaches."""

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fidelity.errors import CannotJudge
+
 
 def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
     """`tree` with `change(path, leaf)` at each leaf of its dicts, lists, tuples and JAX pytrees."""
@@ -36,7 +38,13 @@ def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> 
 
 def leaves(tree: Any, path: str = "") -> dict[str, Any]:
     found: dict[str, Any] = {}
-    map_leaves(found.setdefault, tree, path)
+
+    def keep(path: str, leaf: Any) -> Any:
+        if path in found:
+            raise CannotJudge(f"two leaves of one tree both have the path {path}; rename a key")
+        return found.setdefault(path, leaf)
+
+    map_leaves(keep, tree, path)
     return found
 
 

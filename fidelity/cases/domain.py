@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter
 
-from fidelity.cases import recipes
+from fidelity.cases import draws, recipes
 from fidelity.cases.case import Case, Layout
 from fidelity.cases.inputs import Inputs
+from fidelity.errors import CannotJudge
 
 
 def listed(value: Any) -> Any:
@@ -33,22 +34,22 @@ class Options(BaseModel, extra="forbid"):
 
 
 class Domain:
-    """Values are uniform over each input's range. An axis left out has its everyday size.
+    """Values are uniform over each input's range, or come from its strategy.
 
-    A bad table raises pydantic's `ValidationError`.
+    An axis left out has its everyday size. A bad table raises pydantic's `ValidationError`.
     """
 
     options_model: type[Options] = Options
 
     def __init__(self, inputs: Inputs, table: Mapping[str, Any]) -> None:
         axes = [axis.lower() for axis in inputs.sizes]
+        if both := [key for key in table if axes.count(key) > 1]:
+            raise CannotJudge(f"domain: {both[0]} could be either of two axes; rename one of them")
         self.options: Any = self.options_model(**{k: v for k, v in table.items() if k not in axes})
-        spans = _SPANS.validate_python(
-            dict(zip(axes, inputs.everyday, strict=True))
-            | {k: v for k, v in table.items() if k in axes}
-        )
-        self.inputs, self.spans = inputs, np.array([*spans.values()], int).reshape(-1, 2)
-        self.modes, self.target = inputs.modes[:1], inputs.targets[0]
+        given = _SPANS.validate_python({k: v for k, v in table.items() if k in axes})
+        spans = [given.get(axis, (n, n)) for axis, n in zip(axes, inputs.everyday, strict=True)]
+        self.inputs, self.spans = inputs, np.array(spans, int).reshape(-1, 2)
+        self.modes, self.target = list(inputs.modes), inputs.targets[0]
         self.axes, self.largest = list(inputs.sizes), [most for _, most in inputs.ends]
 
     def layouts(self, count: int, seed: int) -> Sequence[Layout]:
@@ -64,7 +65,17 @@ class Domain:
         return [Layout(mode, self.target, shape) for shape in _distinct(steps)]
 
     def sample(self, layout: Layout, seed: Sequence[int]) -> Case:
-        return self.inputs.cook(layout, {}, recipes.generator(*seed))
+        rng, inputs = recipes.generator(*seed), self.inputs
+        case = inputs.cook(layout, {}, rng)
+        if not self._has_strategies:
+            return case
+        drawn: list[dict[str, Any]] = []  # the first few are the simplest
+        draws.climb(inputs.given(layout.shape), drawn.append, 4, rng.randint(2**31 - 1))
+        return inputs.assemble(layout, {**case.arrays, **drawn[-1]})
+
+    @property
+    def _has_strategies(self) -> bool:
+        return any(each.strategy for each in self.inputs.arrays.values())
 
     def describe(self, layout: Layout | None = None) -> str:
         """The sizes of `layout`, or else of the domain."""
@@ -73,7 +84,8 @@ class Domain:
         return ", ".join(map("=".join, zip(self.axes, words, strict=True)))
 
     def __str__(self) -> str:
-        return f"{self.target}, uniform inputs, {self.describe()}".removesuffix(", ")
+        kind = "drawn" if self._has_strategies else "uniform"
+        return f"{self.target}, {kind} inputs, {self.describe()}".removesuffix(", ")
 
 
 def _distinct(shapes: np.ndarray) -> list[tuple[int, ...]]:

@@ -3,6 +3,7 @@
 import io
 import zipfile
 import zlib
+from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,7 +41,10 @@ class CaseFile(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> "CaseFile":
-        """Read an `.npz` without unpickling anything. Keys lose their letter case."""
+        """Read an `.npz` without unpickling anything. Keys lose their letter case.
+
+        A suite may have inputs `B` and `b`, so in a file that names its suite such keys keep it.
+        """
         contents: dict[str, np.ndarray] = {}
         try:
             with zipfile.ZipFile(path) as archive:
@@ -51,8 +55,10 @@ class CaseFile(NamedTuple):
                         f"{path} unpacks to {unpacked:,} bytes, past the limit of "
                         f"{MAX_FILE_BYTES:,}"
                     )
-                for member in members:
-                    key = member.filename.removesuffix(".npy").strip().lower()
+                names = [member.filename.removesuffix(".npy").strip() for member in members]
+                folded = Counter(map(str.lower, names))
+                for name, member in zip(names, members, strict=True):
+                    key = name if folded[name.lower()] > 1 and folded["suite"] else name.lower()
                     if key in contents:
                         raise CannotJudge(f"{path} has two arrays that both read as {key!r}")
                     contents[key] = _read_array(path, key, archive.read(member))

@@ -247,7 +247,9 @@ class Inputs:
 
     def read(self, file: CaseFile, target: Target | None) -> tuple[Case, list[str]]:
         """The case in a file, with notes on anything that was left out."""
-        arrays = {k: file.arrays[k.lower()] for k in self.arrays if k.lower() in file.arrays}
+        paths = {path.lower(): path for path in self.arrays} | {path: path for path in self.arrays}
+        held = {paths[key]: array for key, array in file.arrays.items() if key in paths}
+        arrays = {path: held[path] for path in self.arrays if path in held}
         if missing := [path for path in self.arrays if path not in (*arrays, "cotangent")]:
             raise CannotJudge(f"a case needs {', '.join(missing)}")
         lengths: dict[str, int] = {}
@@ -271,5 +273,5 @@ class Inputs:
         if "cotangent" in self.arrays.keys() - arrays.keys():
             size = self.shape_of("cotangent", layout.shape)
             arrays["cotangent"] = np.asarray(recipes.cotangents().standard_normal(size))
-        notes = [f"ignored the array {k!r}" for k in file.arrays.keys() - map(str.lower, arrays)]
+        notes = [f"ignored the array {k!r}" for k in file.arrays if k not in paths]
         return self.assemble(layout, arrays), notes

@@ -65,6 +65,8 @@ def audit(
     chosen = suites.find(suite or _named_in_file(content, "suite") or suites.DEFAULT)
     if not claim and file and chosen.name != content.get("suite", suites.DEFAULT):
         raise CannotJudge(f"there is no claim about {chosen.name}; give its file, or --absolute")
+    if not chosen.inputs.arrays:
+        raise CannotJudge(f"an audit draws cases, and {chosen.name} has only given inputs")
     chosen = chosen.audited(chosen) if chosen.audited else chosen
     quantities = list(chosen.oracles[chosen.inputs.modes[0]].quantities.values())
     if quick:
@@ -160,10 +162,16 @@ def _measure(
     progress: Progress,
 ) -> list[Audited]:
     bounds = {name: (t.absolute, t.relative) for name, t in claim.tolerance.items()}
+    rows, target = set(suite.rows()), domain.target.at(suite.place)
+    domain.modes = [
+        mode
+        for mode in domain.modes
+        if all(Key(mode, target, claim.subject, claim.reference, name) in rows for name in bounds)
+    ]
+    if not domain.modes:
+        raise CannotJudge(f"{claim.subject} is not judged in {domain.target}")
     layouts = domain.layouts(min(cases, MOST_LAYOUTS), seed)
-    wanted = layouts[0].mode, layouts[0].target.at(suite.place)
-    if not any(key[:2] == wanted and key.subject == claim.subject for key in suite.rows()):
-        raise CannotJudge(f"{claim.subject} is not judged in {layouts[0].target}")
+    cases = max(cases, len(layouts))
     shares = [len(part) for part in np.array_split(np.empty(cases, bool), len(layouts))]
     calls = [
         (suite, bounds, domain, layout, share, (abs(seed), n))

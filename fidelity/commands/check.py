@@ -99,7 +99,7 @@ def run_gate(
     ceilings: bool = False,
     extra: Sequence[Case] = (),
 ) -> tuple[SuiteRun, Tally]:
-    """One gate's search. With `ceilings`, the ledger gives its cases but not its limits."""
+    """One gate's search. With `ceilings`, the ledger gives all its cases but not its limits."""
     started = time.monotonic()
     suite = gate.at_ceilings if ceilings else gate.suite
     progress(suite.name, 0, 1)
@@ -108,12 +108,9 @@ def run_gate(
         suite = replace(suite, inputs=copy.copy(suite.inputs))
         suite.inputs.targets = [t for t in suite.inputs.targets if t.dtype not in obstacles]
     facts = load(suite, workers)
-    stored = [
-        case
-        for case in (*gate.stored.values(), *extra)
-        if case and case.layout.target.dtype not in obstacles
-    ]
     fresh = suite.check_cases if cases is None else cases
+    kept = [*filter(None, gate.stored.values()), *extra] if ceilings else gate.replayed(fresh)
+    stored = [case for case in kept if case.layout.target.dtype not in obstacles]
     tally = search(
         suite, workers, stored=stored, cases=fresh, seed=seed, facts=facts, progress=progress
     )
@@ -148,7 +145,9 @@ def run_gate(
     )
     if ceilings or gate.section is None:
         return run, tally
-    changed = policy.changed_departures(gate.section.departures, examples)
+    changed = policy.changed_departures(
+        gate.section.departures, examples, gate.unrecorded_departures
+    )
     return gate.against_ledger(run).model_copy(update={"changed_departures": changed}), tally
 
 

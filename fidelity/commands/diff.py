@@ -1,5 +1,6 @@
 """`fidelity diff`: what moved between two revisions or saved runs."""
 
+import functools
 from pathlib import Path
 
 from fidelity.commands.gate import PathLike
@@ -19,6 +20,7 @@ def diff(a: Side | None = None, b: Side | None = None, *, ledger: PathLike | Non
     saved run alone is compared against the newest revision.
     """
 
+    @functools.cache
     def revisions() -> list[Revision]:
         return store.for_reading(None if ledger is None else Path(ledger)).revisions
 

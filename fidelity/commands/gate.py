@@ -149,10 +149,33 @@ class Gate:
     def stored(self) -> dict[str, Case | None]:
         """The witnesses and regression cases by name, as `saved_case` gives them."""
         section = self.ledger.section(self.whole.name, self.owner, self.selection.place)
-        files = {
-            name: self.ledger.witness_file(name) for name in (section.witnesses if section else ())
+        return {
+            name: self.saved_case(CaseFile.read(self.ledger.witness_file(name)))
+            for name in (section.witnesses if section else ())
         }
-        return {name: self.saved_case(CaseFile.read(file)) for name, file in files.items()}
+
+    def replayed(self, fresh: int) -> list[Case]:
+        """The regression cases, and witnesses in proportion to a search of `fresh` cases.
+
+        Those that came nearest to their row's tolerance go first.
+        """
+        suite, names = self.suite, set(self.stored)
+        if self.section and suite.replays is not None:
+            most = suite.replays * max(fresh, suite.check_cases) // suite.check_cases
+            rows = sorted(self.rows.values(), key=lambda row: -(row.score or 0) / row.tolerance)
+            witnesses = dict.fromkeys(row.worst.witness for row in rows if row.worst)
+            names = {*self.section.regressions, *[*filter(None, witnesses)][:most]}
+        return [case for name, case in self.stored.items() if case and name in names]
+
+    @property
+    def unrecorded_departures(self) -> list[str]:
+        """Those that excuse these subjects now, and did not when they were recorded."""
+        about = self.section.about if self.section else None
+        if not (about and about.sides):
+            return []
+        running = {subject.name for subject in self.suite.subjects}
+        excusing = (each.name for each in self.suite.departures if running & {*each.subjects})
+        return [name for name in excusing if name not in about.departures]
 
     def saved_case(self, file: CaseFile) -> Case | None:
         """The case in a file that the harness wrote, or None if the suite has changed since."""

@@ -2,11 +2,11 @@
 
 import ast
 import shlex
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 from fidelity import project, suites
+from fidelity.backends.siblings import parsed
 from fidelity.commands.gate import Gate
 from fidelity.errors import CannotJudge
 from fidelity.ledger.schema import BUILT_IN
@@ -51,7 +51,7 @@ def _gone(gate: Gate) -> list[str]:
 def _defined(subject: str, arguments: int, files: Iterable[Path]) -> bool:
     """An import or an alias that a move left behind does not count, nor an unrelated namesake."""
     file, _, function = subject.partition(":")[2].rpartition(":")
-    for node in (node for each in files if each.name == file for node in _parsed(each).body):
+    for node in (node for each in files if each.name == file for node in parsed(each).body):
         if isinstance(node, ast.FunctionDef) and node.name == function:
             if node.args.vararg or len(node.args.posonlyargs + node.args.args) >= arguments:
                 return True
@@ -67,13 +67,5 @@ def _declared(suite: str, files: Iterable[Path]) -> bool:
         and ast.unparse(node.func).endswith(("Operation", "Suite"))
         and repr(suite) in map(ast.unparse, [*node.args[:1], *(k.value for k in node.keywords)])
         for file in files
-        for node in ast.walk(_parsed(file))
+        for node in ast.walk(parsed(file))
     )
-
-
-def _parsed(file: Path) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return ast.Module([], [])

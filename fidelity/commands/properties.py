@@ -13,12 +13,12 @@ from fidelity.cases.case import Case, Layout
 from fidelity.commands.gate import Gate, PathLike, Selection
 from fidelity.commands.orphans import require_history
 from fidelity.ledger import store
-from fidelity.operation.declare import STANDS_IN, Declaration, Implementation
+from fidelity.operation.declare import Declaration, Implementation
 from fidelity.reports import sentences
 from fidelity.search import failures, results
 from fidelity.search.plan import Task, run_cases, run_task
 from fidelity.search.tally import Tally
-from fidelity.suite import Departure, Suite
+from fidelity.suite import STANDS_IN, Departure, Suite
 from fidelity.text import printable
 
 

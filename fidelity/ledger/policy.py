@@ -1,6 +1,7 @@
 """How a measurement is judged against a row, and how it becomes the next row."""
 
 import math
+from collections.abc import Iterable
 from typing import Literal
 
 from fidelity import environment
@@ -94,20 +95,33 @@ def loosenings(old: Section | None, new: Section) -> list[str]:
     found += [
         f"the regression case {name} is outside the suite's domain" for name in sorted(dropped)
     ]
+    if old and old.about.sides:
+        running = {name for row in old.rows for name in (row.subject, row.reference)}
+        found += [
+            f"the departure {name!r} is new"
+            for name, each in new.about.departures.items()
+            if name not in old.about.departures and running & {*each.subjects}
+        ]
+        if old.search.corpus != new.search.corpus and old.about.domain != new.about.domain:
+            found.append(f"the inputs were {old.about.domain}, and are {new.about.domain}")
     known = {departure.name for departure in old.departures} if old else set()
     kept = [departure for departure in new.departures if departure.name in known]
     return found + changed_departures(old.departures if old else [], kept)
 
 
-def changed_departures(recorded: list[Example], found: list[Example]) -> list[str]:
-    """One sentence for each departure that has appeared, changed or gone."""
+def changed_departures(
+    recorded: list[Example], found: list[Example], new: Iterable[str] = ()
+) -> list[str]:
+    """One sentence for each departure that has appeared, changed or gone.
+
+    `new` names those that have appeared, whether or not they have an example.
+    """
     before, after = ({each.name: each for each in side} for side in (recorded, found))
     lines = [f"departure {name!r} is no longer run" for name in before if name not in after]
+    appeared = dict.fromkeys([*(name for name in after if name not in before), *new])
+    lines += [f"departure {name!r} is not in the ledger" for name in appeared]
     for name, now in after.items():
-        if name not in before:
-            lines.append(f"departure {name!r} is not in the ledger")
-            continue
-        for subject, value in now.values.items():
+        for subject, value in now.values.items() if name in before else ():
             if value != (was := before[name].values.get(subject)):
                 change = "has disappeared" if value == now.right else "has changed"
                 lines.append(

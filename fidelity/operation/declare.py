@@ -24,7 +24,7 @@ from fidelity.operation.caller import PATTERN, Caller
 from fidelity.operation.sides import PARAMS, Sides
 from fidelity.scales import measured
 from fidelity.scales.reference import Reference
-from fidelity.suite import ORACLE, Departure, Suite
+from fidelity.suite import ORACLE, STANDS_IN, Departure, Suite
 
 Implementation = tuple[str, Callable[..., Any]] | Callable[..., Any] | str
 """`"jax"`, `"torch"` or `"numpy"` and a function of the inputs in order, or a torch module, or
@@ -75,8 +75,8 @@ def Operation(
     try:
         if not isinstance(cases, int) or cases < 0:
             raise CannotJudge(f"cases must be a whole number from 0, not {cases!r}")
-        declaration = Declaration([subject, reference, *filter(None, [oracle])], inputs, dtype)
-        declaration.modes, declaration.shapes = _modes(modes or {}), shapes
+        sides = [subject, reference, *filter(None, [oracle])]
+        declaration = Declaration(sides, inputs, dtype, modes=_modes(modes or {}), shapes=shapes)
         declaration.declare(output, sizes or {}, gradients)
         return declaration.suite(name, float64, [*departures, *losses], cases)
     except CannotJudge as problem:
@@ -86,15 +86,19 @@ def Operation(
 class Declaration:
     """Sides and their arguments. `declare` settles what is compared, and `suite` then follows."""
 
-    modes: Mapping[str, str] = {}
-    shapes: Sequence[Mapping[str, int]] = ()
-
     def __init__(
-        self, sides: Sequence[Any], inputs: Mapping[str, Any], dtype: Any, place: Place = ON_CPU
+        self,
+        sides: Sequence[Any],
+        inputs: Mapping[str, Any],
+        dtype: Any,
+        place: Place = ON_CPU,
+        modes: Mapping[str, str] | None = None,
+        shapes: Sequence[Mapping[str, int]] = (),
     ) -> None:
         if not isinstance(inputs, Mapping):
             raise CannotJudge("inputs must be a dict, with each argument under its name")
         self.sides, self.place = Sides(sides), place
+        self.modes, self.shapes = modes or {}, shapes
         self.sides.require_arguments(len(inputs))
         own = arguments.float_dtypes(self.sides.params)
         chosen = [] if dtype is None else [dtype_name(dtype)]
@@ -225,7 +229,7 @@ class Declaration:
             reference = Subject(ORACLE, self.sources[2])
         else:
             subjects, reference = (port,), original
-            notes.append(f"{original.name} {STANDS_IN}")
+            notes.append(f"{original.name} in float64 {STANDS_IN}")
         searched = bool(self.drawn)
         suite = Suite(
             name,
@@ -245,9 +249,6 @@ class Declaration:
         )
         inputs.special = _Constants(suite)
         return suite
-
-
-STANDS_IN = "in float64 stands in for an oracle, so a mistake that both share passes"
 
 
 def _modes(modes: Mapping[str, str]) -> Mapping[str, str]:

@@ -1,6 +1,7 @@
 """What a first run shows of a reference: its outputs, its state, and what has a gradient."""
 
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -73,10 +74,11 @@ def state(sides: Sides, call: Call) -> tuple[list[str], list[str]]:
         return [], []
     n = 1 if 1 in sides.modules else min(sides.modules)
     after = run(Subject("the reference", sides.sources(buffers)[n]), call).values
+    before = call.arrays
     changed = [
         name
         for name in buffers
-        if after[f"output[1].{name}"].tobytes() != call.arrays[f"{PARAMS}.{name}"].tobytes()
+        if after[f"output[1].{name}"].tobytes() != before[f"{PARAMS}.{name}"].tobytes()
     ]
     if not changed or 1 - n in sides.modules:
         return changed, []
@@ -130,6 +132,8 @@ def gradients(
             notes.append(
                 f"no gradient in {listed(left)} was compared: {side.name} has none ({why})"
             )
+            if side is not reference:  # a test seldom reads its notes
+                warnings.warn(notes[-1], stacklevel=5)
             varied = tuple(able)
         if side is reference and varied and side.source.framework == "torch":
             detached = run(side, call._replace(differentiated=varied)).detached

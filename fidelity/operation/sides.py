@@ -44,11 +44,8 @@ class Sides:
             n: own if module is self.owner else State(module).paired_with(state)
             for n, module in self.modules.items()
         }
-        self.shared = [
-            name
-            for name in dict.fromkeys(state.first.values())
-            if all(name in names.values() for names in self.names.values())
-        ]
+        everywhere = set(own).intersection(*(names.values() for names in self.names.values()))
+        self.shared = [name for name in own if name in everywhere]
         self.learned = [name for name in self.shared if state.tensors[name].requires_grad]
 
     @property

@@ -7,8 +7,7 @@ from fidelity.cases.inputs import GIVEN
 from fidelity.ledger.policy import FAILING
 from fidelity.ledger.run import Failure, Location, Result, Run, SuiteRun
 from fidelity.ledger.schema import BUILT_IN, Row, Worst
-from fidelity.ledger.selftest import SelfTest, Trial
-from fidelity.suite import ORACLE
+from fidelity.suite import ORACLE, STANDS_IN
 from fidelity.text import count, figure, listed, told_apart
 
 
@@ -68,11 +67,12 @@ def suite_line(run: SuiteRun) -> str:
 
 def news(run: SuiteRun) -> list[str]:
     """Of the observations on a suite whose rows hold, those that its reader does not know yet."""
+    fresh = [note for note in run.notes if not note.endswith(STANDS_IN)]
     if run.revision and run.verdict == "identical":
-        return [note for note in run.notes if "oracle" not in note]
+        return fresh
     if run.revision and any(result.typical for result in run.results):
-        return [*(note for note in run.notes if "oracle" not in note), *_movements(run)]
-    return [*run.notes, *reach(run.results)[1:]]
+        return [*fresh, *_movements(run)]
+    return [*run.notes, *_unjudged(run.results)]
 
 
 def failure_lines(failure: Failure, replay: bool = True) -> list[str]:
@@ -249,6 +249,11 @@ def reach(results: Sequence[Row]) -> list[str]:
         as_run = sharpness([row for row in results if not row.lifted])
         if (loss := max(as_run.values(), default=0)) > 2 * sizes[bluntest]:
             lines[-1] += f"; a mere loss of accuracy would have shown from {figure(loss)}"
+    return lines + _unjudged(results)
+
+
+def _unjudged(results: Sequence[Row]) -> list[str]:
+    lines = []
     unjudged: dict[str, Counter[str]] = {}
     for row in results:
         unjudged.setdefault(str(row.key.target), Counter()).update(row.unjudged)
@@ -265,54 +270,3 @@ def likely_cause(run: SuiteRun) -> str:
             f"the environment differs from the recorded one: {'; '.join(run.environment_changes)}"
         )
     return "the environment is the recorded one, so look for a change in the code"
-
-
-def selftest_headline(test: SelfTest) -> str:
-    def share(role: str) -> str:
-        trials = [trial for trial in test.trials if trial.role == role]
-        return f"{sum(trial.as_expected for trial in trials)} of {len(trials)}"
-
-    floors = [trial.floor or float("inf") for trial in test.trials if trial.role == "floor"]
-    return (
-        f"{'holds' if test.passed else 'fails'}: caught {share('defect')} defects, passed "
-        f"{share('rewrite')} correct rewrites"
-        + (f", highest detection floor {figure(max(floors))}" if floors else "")
-    )
-
-
-def miss(trial: Trial) -> str:
-    if trial.role == "rewrite":
-        return f"the correct rewrite “{trial.name}” was rejected by {trial.caught_by}"
-    if trial.floor:
-        return f"“{trial.name}” is caught only from {figure(trial.floor)} on"
-    return f"“{trial.name}” was MISSED: its highest score was {figure(trial.score)}"
-
-
-def selftest_tables(test: SelfTest) -> list[tuple[tuple[str, ...], list[tuple[str, ...]]]]:
-    """The header and rows for the defects, the rewrites, the detection floors and the totals."""
-    headers = {
-        "defect": ("kind", "defect", "corpus", "search", "caught by", "score", "on"),
-        "rewrite": ("framework", "correct rewrite", "verdict", "highest score"),
-        "floor": ("error", "smallest caught", "caught by"),
-        "totals": ("defects", "planted", "caught", "by the corpus alone", "by the search alone"),
-    }
-    rows: dict[str, list[tuple[str, ...]]] = {role: [] for role in headers}
-    words = {True: "yes", False: "no", None: "-"}
-    for t in test.trials:
-        verdict, by = (
-            f"REJECTED by {t.caught_by}" if t.caught_by else "passed",
-            t.caught_by or "MISSED",
-        )
-        apart = words[t.by_corpus], words[t.by_search]
-        rows[t.role].append(
-            {
-                "defect": (t.kind, t.name, *apart, by, figure(t.score), t.case or ""),
-                "rewrite": (t.kind, t.name, verdict, figure(t.score)),
-                "floor": (t.name, figure(t.floor), by),
-            }[t.role]
-        )
-    for name, derived in (("written with the suite", False), ("derived from the reference", True)):
-        some = [t for t in test.trials if t.by_corpus is not None and t.derived == derived]
-        counts = zip(*((1, t.as_expected, t.by_corpus, t.by_search) for t in some), strict=True)
-        rows["totals"] += [(name, *(str(sum(each)) for each in counts))] if some else []
-    return [(headers[role], rows[role]) for role in headers if rows[role]]

@@ -14,7 +14,7 @@ from fidelity.ledger.claims import Audit
 from fidelity.ledger.policy import FAILING
 from fidelity.ledger.run import Result, Run, SuiteRun, worst_verdict
 from fidelity.ledger.selftest import SelfTest
-from fidelity.reports import audits, sentences
+from fidelity.reports import audits, selftests, sentences
 from fidelity.text import count, figure, printable
 
 MOST_LISTED = 8
@@ -192,10 +192,10 @@ def _show_diff(diff: Diff) -> None:
 
 
 def _show_selftest(test: SelfTest) -> None:
-    for header, rows in sentences.selftest_tables(test):
+    for header, rows in selftests.tables(test):
         table(header, rows)
         say()
-    say(sentences.selftest_headline(test), "bold green" if test.passed else "bold red")
+    say(selftests.headline(test), "bold green" if test.passed else "bold red")
 
 
 def _show_audit(audit: Audit) -> None:

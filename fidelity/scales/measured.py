@@ -1,6 +1,6 @@
 """An oracle for any function: the reference in float64, and a scale measured by walking through it.
 
-docs/score.md gives the method and its reasons.
+docs/measured-scale.md gives the method and its reasons.
 """
 
 import functools
@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fidelity.backends.call import Answer, Arrays, is_float
+from fidelity.backends.call import Answer, Arrays
 from fidelity.backends.pieces import Lazy, piecewise
 from fidelity.backends.rounding import CEILING, LIMITS, SETTINGS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
-from fidelity.errors import CannotJudge
+from fidelity.errors import CannotJudge, attempt
+from fidelity.scales.losses import losses_of
 from fidelity.scales.reference import LARGE, LIFTED_UNIT, SHAKE, Reference, gap, nudged
 from fidelity.suite import ORACLE, TIES, Answers, Exact, Oracle, Suite
 
@@ -61,12 +62,13 @@ def _settled(
     def doubt(path: str) -> float:
         return scale(path).doubtful / reference.exact[path].size
 
+    excused = not lifted and any(d.factor and subject.name in d.subjects for d in suite.departures)
     found: dict[str, Exact] = {}
     doubts = {} if subject in reference.failed else {p: doubt(p) for p in reference.paths}
     for group in _groups(reference, {path: share for path, share in doubts.items() if share}):
         measured = scale(*group)
         found |= measured.settled(suite)
-        if measured.count(CEILING):
+        if measured.count(CEILING) and not excused:
             reference.failed |= {subject} if lifted else set()
             break
 
@@ -92,6 +94,12 @@ def _groups(reference: Reference, doubts: Mapping[str, float]) -> list[list[str]
 @piecewise
 def _exceeds(got: np.ndarray, value: np.ndarray, scale: np.ndarray, limit: float) -> np.ndarray:
     return gap(got, value) > limit * scale
+
+
+def _tilted(sign: int, array: np.ndarray) -> np.ndarray:
+    size = np.where(np.isfinite(array), np.abs(array) + 1, 0)
+    slope = np.linspace(2**-26, 2**-25, array.size).reshape(array.shape)
+    return (array + sign * size * slope).astype(array.dtype)
 
 
 def _stacked(cases: list[Mapping[str, Exact]], target: Target, path: str) -> Exact:
@@ -142,13 +150,14 @@ class _Scale:
         if looks_again and self.doubtful:
             self.got = {path: got.astype(float, copy=False) for path, got in self.got.items()}
             self._look_again_once()
-            # Which of equal values an index names is nobody's mistake.
-            whole = [path for path in self.got if not is_float(self.reference.walk.values[path])]
-            tied = [*self.got] if suite.accepts_ties else whole
+        if looks_again and self.reference.walk.opaque:
+            self._uncover_ties()
+        if looks_again and self.doubtful:
+            tied = [*self.got] if suite.accepts_ties else self._indices()
             if tied and self.doubtful:
                 self._excuse_ties(tied)
         self._count_what_is_lost()
-        losses = self.reference.losses if self.narrow else {}
+        losses = losses_of(self.reference) if self.narrow else {}
         notes = [f"has a reference that {note}" for note in self.reference.walk.notes]
         return {
             path: Exact(value, self.scales[path], self.unjudged[path], losses.get(path), notes)
@@ -219,13 +228,11 @@ class _Scale:
         if not self.lifted:
             if len(reference.walk.constants) == 1 or not self.doubtful:
                 return
-            try:
+            answer = None
+            with attempt():
                 answer = reference.run(self.subject)
-            except CannotJudge:
-                raise
-            except Exception:
-                return
-        assert isinstance(answer, Answer)
+        if not isinstance(answer, Answer):
+            return
         ours, theirs = reference.unshared(self.subject, answer)
         if self.lifted and theirs.table:
             self._widen(reference.rounding)
@@ -272,14 +279,10 @@ class _Scale:
         reference = self.reference
         if reference.large or not self.doubtful or self.count(CEILING**2):
             return
-        try:
+        with attempt():
             calls = reference.call, reference.call._replace(defect=SETTINGS)
             wide, narrow = (reference.run(self.subject, call).values for call in calls)
-        except CannotJudge:
-            raise
-        except Exception:
-            return
-        self._widen({path: gap(narrow[path], wide[path]) / 4 for path in self.got})
+            self._widen({path: gap(narrow[path], wide[path]) / 4 for path in self.got})
 
     def _widen_by_own(self, most: Arrays, backward: bool = False) -> None:
         if any((allowed > 0).any() for allowed in most.values()):
@@ -315,6 +318,38 @@ class _Scale:
         for path, failing in self._over(DOUBT).items():
             self.unjudged[path][KINK] |= (self.scales[path] > 4 * CEILING * smooth[path]) & ~failing
 
+    def _uncover_ties(self) -> None:
+        """A lone operation's estimate takes a jump at a tie of its inputs for a rounding error."""
+        wide, unit = self.scales, self.reference.unit
+        self.scales = {
+            path: np.minimum(wide[path], unit**0.5 * np.abs(v).max(where=np.isfinite(v), initial=1))
+            for path, v in self.values.items()
+        }
+        kinks = {path: reasons.pop(KINK, None) for path, reasons in self.unjudged.items()}
+        tied = self._tied(2.0**-28) if self.doubtful else {}
+        for path, kink in kinks.items():
+            at = tied.get(path, np.False_)
+            self.scales[path] = np.where(at, self.scales[path], wide[path])
+            self.unjudged[path] |= {} if kink is None else {KINK: kink & ~at}
+
+    def _indices(self) -> list[str]:
+        """Which of equal values an index names is nobody's mistake, if it could be one of them.
+
+        Tilting the inputs either way has the reference name the first and the last.
+        """
+        reference = self.reference
+        paths = [path for path in self.got if reference.walk.values[path].dtype.kind in "iu"]
+        if not paths:
+            return []
+        tilted = (reference.call.changed(functools.partial(_tilted, sign)) for sign in (1, -1))
+        runs = [reference.exact, *(reference.run(reference.side, call).values for call in tilted)]
+        return [
+            path
+            for path in paths
+            if min(run[path].min() for run in runs) <= self.got[path].min()
+            and max(run[path].max() for run in runs) >= self.got[path].max()
+        ]
+
     def _excuse_ties(self, paths: Sequence[str]) -> None:
         """A tie is where the reference jumps at the least nudge, and the difference vanishes."""
         for path, value in self.values.items():
@@ -334,12 +369,9 @@ class _Scale:
         further, theirs = (
             [reference.run(reference.side, call).values for call in calls] for calls in (far, near)
         )
-        try:
+        ours: list[Arrays] = []  # if it cannot be lifted, only the reference's own jumps are known
+        with attempt():
             at_tie, *ours = (reference.run(self.subject, call).values for call in (None, *near))
-        except CannotJudge:
-            raise
-        except Exception:  # it cannot be lifted, so only the reference's own jumps are known
-            ours = []
         noise = reference.lifted
         for path, doubtful in self._over(DOUBT).items():
             value, tied = reference.exact[path], np.zeros((), bool)

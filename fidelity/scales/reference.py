@@ -4,7 +4,6 @@ Errors here are absolute estimates, and an element passes within `CEILING` times
 """
 
 import copy
-import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,7 +15,7 @@ from fidelity.backends.pieces import Lazy, piecewise
 from fidelity.backends.rounding import CEILING, LIMITS, ROUNDING
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case
-from fidelity.errors import CannotJudge
+from fidelity.errors import CannotJudge, attempt
 from fidelity.scales.calibration import MARGIN, calibrate, made_errors
 from fidelity.scales.constants import Unshared, unshared
 from fidelity.suite import ORACLE, Suite
@@ -111,6 +110,8 @@ class Reference:
         self.lifted_answer: dict[Subject, Answer] = {}
         self.failed: set[Subject] = set()
         """Those that have proved to be another function."""
+        self.losses: dict[str, tuple[float, str]] | None = None
+        """What `losses_of` has found."""
         self._plain: Arrays = {}
         self._rounding: Arrays = {}
         self._made: dict[str, tuple[float, float]] = {}
@@ -235,16 +236,13 @@ class Reference:
         """
         size = min(SHAKE, 2.0**-7 / unit)  # larger errors would no longer act linearly
         shake, seed = (size * -n, None) if n < 0 else (size * (-1) ** n, n // 2)
-        try:
+        with attempt():  # noise may take a matrix out of a factorisation's domain
             options = {"unit": unit, "shake": shake, "seed": seed, "typical": self.large, **options}
             moved = self.run(side, **options).values
             return {
                 p: gap(moved.pop(p), values[p].astype(float, copy=False)) / size for p in self.paths
             }
-        except CannotJudge:
-            raise
-        except Exception:  # as when noise takes a matrix out of a factorisation's domain
-            return {}
+        return {}
 
     def _capped(self, side: Subject, answer: Answer, unit: float, **options: Any) -> Answer:
         """Errors that never cancel grow without end in a long recurrence, and real ones do not."""
@@ -304,13 +302,10 @@ class Reference:
 
     def errors_of(self, subject: Subject, **options: Any) -> Mapping[str, np.ndarray]:
         """A subject's own errors, or none if it narrows or cannot be lifted."""
-        try:
+        with attempt():
             answer = self._capped(subject, self.run(subject, **options), **options)
-        except CannotJudge:
-            raise
-        except Exception:
-            return {}
-        return {} if self.narrows(answer) else answer.errors
+            return {} if self.narrows(answer) else answer.errors
+        return {}
 
     def unshared(self, subject: Subject, answer: Answer) -> tuple[Unshared, Unshared]:
         """The reference's constants that a subject's lifted `answer` lacks, and the reverse."""
@@ -327,43 +322,3 @@ class Reference:
         own = self.errors_of(subject, unit=LIFTED_UNIT, rounded=theirs.sizes)
         errors = self.errors(estimates, self.least)
         return {path: np.hypot(error, own.get(path, 0)) for path, error in errors.items()}
-
-    @functools.cached_property
-    def losses(self) -> dict[str, tuple[float, str]]:
-        """Where it is a thousand times less accurate than the rounding of its inputs explains."""
-        coarse = self.unit > UNIT["float32"] and sum(self.walk.operations.values()) >= LONG
-        if self.large or coarse:  # where some element is always far off
-            return {}
-        errors = {path: gap(self.plain[path].astype(float), v) for path, v in self.exact.items()}
-        lost = {}
-        for path, value in self.exact.items():
-            noise = 1000 * (self.rounding[path] * LIFTED_UNIT / self.unit + LIMITS[self.dtype][2])
-            clear = (np.abs(value) > noise) & (np.abs(value) < LIMITS[self.dtype][0])
-            lost[path] = clear & (errors[path] > 1000 * self.unit * np.abs(value))
-        for seed in range(4):
-            if self.tf32 or not any(mask.any() for mask in lost.values()):
-                return {}
-            try:
-                moved = self.run(self.side, nudged(self.call, 1000 * UNIT["float32"], seed)).values
-                lost = {
-                    p: m & (errors[p] > 16 * gap(moved[p], self.exact[p])) for p, m in lost.items()
-                }
-            except CannotJudge:
-                raise
-            except Exception:
-                return {}
-        return {
-            path: self._loss(path, errors[path] * mask) for path, mask in lost.items() if mask.any()
-        }
-
-    def _loss(self, path: str, errors: np.ndarray) -> tuple[float, str]:
-        value = self.exact[path]
-        shares = np.nan_to_num(errors / np.abs(value), posinf=np.inf)
-        at = np.unravel_index(shares.argmax(), value.shape)
-        name = path if path in self.given.arrays else next(iter(self.given.arrays))
-        first = self.given.arrays[name]
-        where = f" at {name} = {float(first[at]):.4g}" if first.shape == value.shape else ""
-        return float(shares[at]), (
-            f"{self.side.name} itself loses accuracy in the {self.oracle.quantities[path]}: "
-            f"it gives {float(self.plain[path][at]):.4g}{where}, and {value[at]:.4g} in float64"
-        )

@@ -11,7 +11,7 @@ from fidelity.backends.subject import Subject
 from fidelity.backends.trace import users_file
 from fidelity.backends.trees import map_leaves
 from fidelity.cases.case import Case
-from fidelity.errors import CannotJudge
+from fidelity.errors import attempt
 from fidelity.ledger.run import Location
 from fidelity.scales.reference import LIFTED_UNIT, Reference, gap, require_repeatable
 from fidelity.search.judge import judge_on
@@ -38,11 +38,11 @@ def of(suite: Suite, key: Key, worst: Finding, tied: bool) -> tuple[str | None, 
             f"{key.subject} and {other} differ only at a tie or kink, {amount}",
             "to accept that: departures=[fidelity.TIES]",
         ]
-    try:
-        with np.errstate(all="ignore"):
-            answer = reference.answer_of(subject)
-            same = not key.target.lifted and _same_function(reference, subject, answer, path)
-    except Exception:
+    same = None
+    with attempt(), np.errstate(all="ignore"):
+        answer = reference.answer_of(subject)
+        same = not key.target.lifted and _same_function(reference, subject, answer, path)
+    if same is None:
         return known, [f"{key.subject} and {other} differ in {key.target.dtype}, {amount}"]
     if reference.narrows(answer):
         return key.subject, [
@@ -71,13 +71,8 @@ def require_repeatable_sides(suite: Suite, key: Key, case: Case) -> None:
     """A side that draws random numbers is not wrong: it cannot be judged."""
     call = suite.call_on(case).only(())
     for side in (suite.reference, *(each for each in suite.subjects if each.name == key.subject)):
-        try:
-            first = side.run(call, key.mode).values
-        except CannotJudge:
-            raise
-        except Exception:
-            continue
-        require_repeatable(side, call, first, key.mode)
+        with attempt():
+            require_repeatable(side, call, side.run(call, key.mode).values, key.mode)
 
 
 def location(suite: Suite, key: Key, worst: Finding, broken: list[Key]) -> Location | None:
@@ -150,10 +145,10 @@ def _by_differences(
     """Whose gradient is the derivative of its own output, at one element."""
     sides = {subject: values[path][at], reference.side: reference.exact[path][at]}
     apart = abs(np.subtract(*sides.values()))
-    try:
-        with np.errstate(all="ignore"):
-            slopes = {side: _slope(reference, side, path, at, apart) for side in sides}
-    except Exception:
+    slopes = {}
+    with attempt(), np.errstate(all="ignore"):
+        slopes = {side: _slope(reference, side, path, at, apart) for side in sides}
+    if not slopes:
         return None, []
     scale = np.nan_to_num(apart / 4, nan=1e-4 * abs(sides[reference.side]), posinf=0)
     if not all(abs(left - right) <= scale for left, right in slopes.values()):

@@ -53,9 +53,14 @@ def measure(suite: Suite, bounds: Bounds, cases: Sequence[Case]) -> dict[str, Di
         if (key.subject, key.reference) != (subject.name, subject.peer or ORACLE):
             continue
         reference = scores.peer.got if scores.peer else scores.side.exact
-        gap = np.abs(scores.side.got - reference if scores.peer else scores.side.error)
-        absolute, relative = bounds[key.quantity]
-        holds = (gap <= absolute + relative * np.abs(reference)).all(axis=1)
+        got, (absolute, relative) = scores.side.got, bounds[key.quantity]
+        with np.errstate(invalid="ignore"):
+            gap = np.abs(got - reference if scores.peer else scores.side.error)
+        same = (got == reference) | (np.isnan(got) & np.isnan(reference))
+        same[[*scores.side.faults]] = False
+        gap[same & ~np.isfinite(got)] = 0
+        size = np.nan_to_num(np.abs(reference), posinf=0)
+        holds = (gap <= absolute + relative * size).all(axis=1)
         breaking = [cases[n] for n in np.flatnonzero(~holds & scores.ran).tolist()]
         largest = np.nan_to_num(gap.max(axis=1), nan=np.inf, posinf=np.inf)[scores.ran]
         part = Differences(largest.tolist(), len(breaking), next(iter(breaking), None))

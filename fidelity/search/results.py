@@ -73,9 +73,11 @@ def row(suite: Suite, key: Key, tally: RowTally) -> Row:
 def verdicts(suite: Suite, tally: Tally, recorded: Mapping[Key, Row] | None) -> list[Result]:
     """For every row that the run has, or that was `recorded`."""
     results = []
-    ran = [key for key in suite.rows() if key in tally.rows and tally.rows[key].cases]
-    for key in ran:
-        measured, old = row(suite, key, tally.rows[key]), (recorded or {}).get(key)
+    ran = {
+        key: tally.rows[key] for key in suite.rows() if key in tally.rows and tally.rows[key].cases
+    }
+    for key, each in ran.items():
+        measured, old = row(suite, key, each), (recorded or {}).get(key)
         verdict = policy.verdict(measured, old)
         if recorded is not None and old is None and verdict != "broken":
             verdict = "unrecorded"

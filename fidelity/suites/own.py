@@ -1,20 +1,20 @@
 """A project's own suites: Python files that it names on the command line or in pyproject.toml."""
 
 import runpy
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 from fidelity import project
 from fidelity.backends import limits
 from fidelity.backends.call import summary
+from fidelity.backends.siblings import make_importable
 from fidelity.errors import CannotJudge
 from fidelity.suite import Suite
 
 
 def in_file(file: Path) -> list[Suite]:
     """Every suite among the file's globals."""
-    sys.path.append(str(file.parent.absolute()))
+    make_importable(file)
     try:
         with limits.enforced(f"loading {file}", limits.LOADING):
             found = runpy.run_path(str(file.absolute()))

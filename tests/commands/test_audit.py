@@ -4,7 +4,6 @@ import pytest
 from support import write_layer
 
 import fidelity
-from fidelity import suites
 from fidelity.cases.case import Target
 from fidelity.commands.audit import wilson
 from fidelity.ledger import policy, store
@@ -63,12 +62,39 @@ def test_figures_round_up_and_intervals_are_wilsons():
     assert wilson(16, 200) == pytest.approx((0.0498, 0.1260), abs=1e-4)
 
 
+OWN = """
+import fidelity, numpy as np
+from hypothesis import strategies as st
+
+def original(x, mode):
+    return np.where(x > 0, x, -np.inf)
+
+def port(x, mode):
+    return original(x, mode) * (9 if mode == "b" and x.max() > 5 else 1)
+
+def large(shape):
+    return st.integers(6, 9).map(lambda n: np.float32(n) * np.eye(*shape, dtype="f4"))
+
+suite = fidelity.Operation(
+    "masked", subject=("numpy", port), reference=("numpy", original),
+    inputs={"x": %s}, modes={"a": "right", "b": "wrong"},
+)
+"""
+
+
+def test_an_audit_takes_every_mode_and_strategy_and_equal_infinities_agree(cli):
+    Path("own.py").write_text(OWN % "fidelity.Input('K k', strategy=large)")
+    found = fidelity.audit(suite="own.py", absolute=1e-3, cases=4).findings
+    assert [(each.mode, each.broken) for each in found] == [("a", 0), ("b", 2)]
+    Path("own.py").write_text(OWN % "np.ones(3, 'f4')")
+    with pytest.raises(fidelity.CannotJudge, match="only given inputs"):
+        fidelity.audit(suite="own.py", absolute=1e-3)
+
+
 def test_sparx_is_right_on_every_departure_and_a_change_is_reported():
-    suite = suites.find("delayed-dense")
-    recorded = store.for_reading(None).head.section(suite.name, "built-in").departures
-    assert [each.example(suite.subjects[0]) for each in suite.departures] == [
-        departure.right for departure in recorded
-    ]
+    """Every check runs the examples, and holds them to these values."""
+    recorded = store.for_reading(None).head.section("delayed-dense", "built-in").departures
+    assert [each.values["sparx"] for each in recorded] == [each.right for each in recorded]
     fixed = recorded[0].model_copy(update={"values": {"dcls": recorded[0].right}})
     (line,) = policy.changed_departures(recorded, [fixed, *recorded[1:]])
     assert "'deployed tie' has disappeared: dcls gave 1, 1, 3" in line

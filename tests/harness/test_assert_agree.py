@@ -28,9 +28,10 @@ def agree(port, reference, *inputs, **options):
     return fidelity.assert_agree(("jax", port), ("torch", reference), *inputs, **options)
 
 
-def failure(port, reference, *inputs, **options):
+def failure(port, reference, *inputs, answers=True, **options):
     with pytest.raises(AssertionError) as error:
         agree(port, reference, *inputs, **options)
+    assert answers != ("gave no answer" in str(error.value))
     return str(error.value)
 
 
@@ -244,7 +245,7 @@ PORTS = {
 def test_the_right_port_passes_and_the_wrong_one_fails(name):
     reference, right, wrong, inputs = PORTS[name]
     agree(right, reference, *inputs)
-    assert "gave no answer" not in failure(wrong, reference, *inputs)
+    failure(wrong, reference, *inputs)
 
 
 @pytest.mark.parametrize("name", ["a tail", "stock attention", "casts inside", "a long softmax"])

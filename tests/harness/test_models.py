@@ -23,9 +23,10 @@ def normal(*shape, seed=0, dtype="f4"):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype)
 
 
-def failure(*arguments, **options):
+def failure(*arguments, answers=True, **options):
     with pytest.raises(AssertionError) as error:
         assert_agree(*arguments, **options)
+    assert answers != ("gave no answer" in str(error.value))
     return str(error.value)
 
 

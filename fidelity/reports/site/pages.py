@@ -15,7 +15,7 @@ from fidelity.ledger.run import Run, SuiteRun
 from fidelity.ledger.schema import Row, Section
 from fidelity.ledger.selftest import SelfTest
 from fidelity.ledger.store import Ledger
-from fidelity.reports import audits, sentences
+from fidelity.reports import audits, selftests, sentences
 from fidelity.reports.site import charts, pictures
 from fidelity.reports.site.history import History
 from fidelity.reports.site.links import Links
@@ -61,7 +61,7 @@ def render(contents: Contents, folders: Mapping[str, Path]) -> Iterator[tuple[st
     links, history = Links(ledger.sections, contents.files, folders), History(ledger.revisions)
     templates.filters |= {"figure": figure, "count": count, "anchor": anchor}
     templates.globals |= {"links": links, "extras": extras, "has_history": bool(ledger.sections)}
-    for module in (sentences, audits, charts, statement):
+    for module in (sentences, selftests, audits, charts, statement):
         templates.globals[module.__name__.rpartition(".")[2]] = module
     pages = [
         _index(contents),
@@ -101,7 +101,7 @@ def _headline(result: Saved) -> str:
         return audits.headline(result)
     if isinstance(result, Run):
         return sentences.headline(result)
-    return sentences.selftest_headline(result)
+    return selftests.headline(result)
 
 
 def _results(contents: Contents, links: Links) -> Iterator[Page]:

@@ -162,6 +162,7 @@ SUITE = Suite(
     libraries=("DCLS",),
     check_cases=2000,
     record_cases=60_000,
+    replays=12,
     modes=MODES,
     samples=[
         functools.partial(_at_the_papers_size, *each) for each in ((DEFAULT, 0.5), (DEPLOYED, 0))

@@ -16,7 +16,7 @@ from fidelity.cases.input import Input
 from fidelity.cases.inputs import Inputs
 from fidelity.scales import measured
 from fidelity.search.judge import judge
-from fidelity.suite import Oracle, Plant, Suite
+from fidelity.suite import STANDS_IN, Oracle, Plant, Suite
 from fidelity.suites.snn_delays import default, screen
 
 HERE = Path(__file__).parent
@@ -229,6 +229,7 @@ SUITE = Suite(
     modes=MODES,
     check_cases=8,
     record_cases=200,
+    replays=4,
     shrinks=False,  # another shape takes seconds to compile, and the first to diverge says more
-    notes=("the torch network stands in for an oracle, so a mistake that both share passes",),
+    notes=(f"the torch network {STANDS_IN}",),
 )
