@@ -114,10 +114,10 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as caches:
         os.environ["FIDELITY_CACHE"] = f"{caches}/default"
-        harness("default check, cold", None)
-        harness("default check, warm", None)
+        rates = {name: harness(name, None) for name in ("default check, cold", "the same, warm")}
         os.environ["FIDELITY_CACHE"] = f"{caches}/long"
-        rate = harness("long check, cold", options.cases)
+        rates["long check, cold"] = harness("long check, cold", options.cases)
     baseline = plain_test(options.seconds)
     print(f"plain Hypothesis test: {baseline:.1f} cases a second")
-    print(f"the long check judges {rate / baseline:.0f} times as many")
+    for name, rate in rates.items():
+        print(f"{name}: {rate / baseline:.0f} times as many")

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,8 @@ _NO_MEMORY = re.compile(
     re.IGNORECASE,
 )
 _notices: Path | None = None
+_running: list[tuple[float, str, float] | None] = []
+"""Under `in_a_row`, the timer that the last call left running."""
 
 
 class _Late(BaseException):
@@ -92,12 +95,29 @@ def _notice_file(limit: float, what: str) -> TextIO:
 
 @contextmanager
 def _exit_after(limit: float, what: str) -> Iterator[None]:
-    if limit:
-        faulthandler.dump_traceback_later(limit, exit=True, file=_notice_file(limit, what))
+    wanted = (limit, what, time.monotonic() // 0.05)
+    if _running[-1:] != [wanted]:
+        faulthandler.cancel_dump_traceback_later()
+        if limit:
+            faulthandler.dump_traceback_later(limit, exit=True, file=_notice_file(limit, what))
     try:
         yield
     finally:
-        faulthandler.cancel_dump_traceback_later()
+        if _running:
+            _running[-1] = wanted
+        else:
+            faulthandler.cancel_dump_traceback_later()
+
+
+@contextmanager
+def in_a_row() -> Iterator[None]:
+    """Let quick calls share a timer, since starting its thread takes as long as a small case."""
+    _running.append(None)
+    try:
+        yield
+    finally:
+        if _running.pop():
+            faulthandler.cancel_dump_traceback_later()
 
 
 @contextmanager

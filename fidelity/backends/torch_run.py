@@ -153,10 +153,9 @@ def refusing_autocast() -> Iterator[None]:
 
 @torch.inference_mode(False)
 def run(function: Callable[..., Any], call: Call) -> Answer:
-    where = device(call.place.device)
-    tensors, cotangents = (
-        {path: tensor.to(where) for path, tensor in each.items()} for each in tensors_of(call)
-    )
+    tensors, cotangents = tensors_of(call)
+    for each in (tensors, cotangents) if call.place.device != "cpu" else ():
+        each.update({path: tensor.to(device(call.place.device)) for path, tensor in each.items()})
     with placed(call.place):
         values, detached = differentiate(function, call, tensors, cotangents)
     return Answer({path: to_array(value) for path, value in values.items()}, detached=detached)

@@ -11,12 +11,15 @@ import numpy as np
 from fidelity.errors import CannotJudge
 
 
+_PLAIN = (np.ndarray, int, float, str, type(None))
+
+
 def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
     """`tree` with `change(path, leaf)` at each leaf of its dicts, lists, tuples and JAX pytrees."""
-    if isinstance(tree, np.ndarray) or tree is None:
+    if isinstance(tree, _PLAIN):
         return change(path, tree)
     prefix = f"{path}." * bool(path)
-    if isinstance(tree, list | tuple):
+    if isinstance(tree, (list, tuple)):
         items = [map_leaves(change, value, f"{path}[{n}]") for n, value in enumerate(tree)]
         return getattr(tree, "_make", type(tree))(items)
     jax = None if isinstance(tree, dict) else sys.modules.get("jax")
@@ -25,7 +28,7 @@ def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> 
         names = (prefix + jax.tree_util.keystr(key, simple=True) for key, _ in keyed)
         pairs = zip(keyed, names, strict=True)
         return node.unflatten(map_leaves(change, value, name) for (_, value), name in pairs)
-    if isinstance(tree, Mapping):
+    if isinstance(tree, (dict, Mapping)):
         return {key: map_leaves(change, value, f"{prefix}{key}") for key, value in tree.items()}
     if _holds_arrays(tree):
         tree = copy.copy(tree)

@@ -2,9 +2,11 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
+from fidelity.backends import limits
 from fidelity.backends.call import Answer, known, summary
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
@@ -38,10 +40,11 @@ def judge_on(
     for subject in suite.running(mode, target):
         own = [d for d in suite.departures if d.covers and subject.name in d.subjects]
         landed[subject] = [next((d for d in own if d.covers and d.covers(c)), None) for c in cases]
-        answers[subject] = [
-            None if departure and not departure.rule else _answer(suite, subject, case, target)
-            for case, departure in zip(cases, landed[subject], strict=True)
-        ]
+        with limits.in_a_row() if len(cases) > 1 else nullcontext():
+            answers[subject] = [
+                None if departure and not departure.rule else _answer(suite, subject, case, target)
+                for case, departure in zip(cases, landed[subject], strict=True)
+            ]
         if target.lifted:  # float64 is only our instrument, so what it breaks is nobody's fault
             causes = [answer for answer in answers[subject] if isinstance(answer, str)][:1]
             notes[subject] = {f"could not be run in float64: {cause}" for cause in causes}

@@ -157,6 +157,7 @@ SUITE = Suite(
     libraries=("DCLS",),
     check_cases=500,
     record_cases=30_000,
+    replays=8,
     modes={
         WIDTHS: "training, with a width for each synapse",
         DERIVATIVES: "forward mode, second derivatives and the gradient in the width",

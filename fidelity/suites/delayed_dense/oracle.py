@@ -167,14 +167,16 @@ class Sums:
         weighted = (share * weight[:, None]).reshape(cases, -1, outputs)
         self.output = self.output + past @ weighted
 
-        # What step t sends back along lag k lands on step t - k, so sum along the diagonals.
-        sent = self.cotangent @ weighted.swapaxes(1, 2)
-        sent = sent.reshape(cases, self.steps, self.batch, taps, inputs).swapaxes(2, 3)
-        lags = np.arange(min(taps, self.steps))
-        later = np.arange(self.steps)[:, None] + lags
-        inside = (later < self.steps)[:, :, None, None]
-        diagonals = sent[:, np.minimum(later, self.steps - 1), lags]
-        self.blocks["x"].append((diagonals * inside).sum(2).swapaxes(1, 3))
+        # What step t sends back along lag k lands on step t - k. Read in rows that are one step
+        # longer, each lag's part is moved by that much, and a spare lag fills the last row.
+        lags, steps, batch = min(taps, self.steps), self.steps, self.batch
+        reaching = wide.concatenate([weighted[:, : lags * inputs], weighted[:, :inputs]], 1)
+        silence = 0 * self.cotangent[:, : lags * batch]
+        sent = reaching @ wide.concatenate([self.cotangent, silence], 1).swapaxes(1, 2)
+        row = inputs * (steps + lags) * batch
+        skewed = sent.reshape(cases, -1)[:, : lags * (row + batch)].reshape(cases, lags, -1)
+        landed = skewed[:, :, :row].sum(1).reshape(cases, inputs, -1, batch)
+        self.blocks["x"].append(landed[:, :, :steps].swapaxes(2, 3))
 
         overlap = (past.swapaxes(1, 2) @ self.cotangent).reshape(*share.shape)
         self.blocks["kernel"].append((share * overlap).sum(1))

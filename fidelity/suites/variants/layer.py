@@ -117,4 +117,5 @@ SUITE = replace(
         replace(_DCLS, title="Dcls1d"),
     ),
     libraries=("DCLS",),
+    replays=24,
 )

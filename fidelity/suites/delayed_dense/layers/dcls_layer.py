@@ -37,14 +37,14 @@ def layer(
     position = mapping.as_position(mapping.mirrored(delay, taps))
     if isinstance(sigma, torch.Tensor):
         module = _module(*kernel.shape, taps, "gauss", x.device)
-        module.SIG = mapping.as_position((sigma - mapping.NARROWEST).expand_as(delay))
+        width = mapping.as_position((sigma - mapping.NARROWEST).expand_as(delay))
     else:
         module = _module(*kernel.shape, taps, "max", x.device)
-        module.SIG = torch.zeros_like(position)
+        width = torch.zeros_like(position)
         # Deploying overwrites P in place, so the gradient is DCLS's own at the rounded position.
         fixed = position.detach()
         position = mapping.deployed_position(fixed, taps) + (position - fixed)
-    module.weight, module.P, module.bias = mapping.as_weight(kernel), position, bias
+    vars(module).update(weight=mapping.as_weight(kernel), P=position, SIG=width, bias=bias)
     padded = torch.nn.functional.pad(x.permute(1, 2, 0), (max_delay, 0))
     return module(lay_out(padded)).permute(2, 0, 1)
 
