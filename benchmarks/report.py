@@ -11,17 +11,22 @@ from fidelity.ledger import append, store
 from fidelity.ledger.schema import content_hash
 
 
+def lengthen(path: Path, revisions: int) -> None:
+    ledger = store.Ledger.open(path)
+    content = ledger.head.model_dump(mode="json")
+    content["sections"] = content["sections"][:1]
+    for number in range(ledger.head.number + 1, revisions + 1):
+        content |= {"number": number, "parent": content["hash"], "reason": f"Step {number}"}
+        content["hash"] = content_hash(content)
+        ledger.revision_file(number).write_bytes(append.layout(content))
+
+
 def build(revisions: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        ledger = store.Ledger.open(Path(shutil.copytree(store.shipped(), f"{scratch}/ledger")))
-        content = ledger.head.model_dump(mode="json")
-        content["sections"] = content["sections"][:1]
-        for number in range(ledger.head.number + 1, revisions + 1):
-            content |= {"number": number, "parent": content["hash"], "reason": f"Step {number}"}
-            content["hash"] = content_hash(content)
-            ledger.revision_file(number).write_bytes(append.layout(content))
+        ledger = Path(shutil.copytree(store.shipped(), f"{scratch}/ledger"))
+        lengthen(ledger, revisions)
         started = time.perf_counter()
-        index = fidelity.report(f"{scratch}/site", ledger=ledger.path)
+        index = fidelity.report(f"{scratch}/site", ledger=ledger)
         seconds = time.perf_counter() - started
         sizes = {
             name: index.with_name(f"{name}.html").stat().st_size for name in ("index", "history")

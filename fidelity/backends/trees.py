@@ -10,7 +10,6 @@ import numpy as np
 
 from fidelity.errors import CannotJudge
 
-
 _PLAIN = (np.ndarray, int, float, str, type(None))
 
 
