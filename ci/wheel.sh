@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Build the wheel, install it with only what it declares, and run the gate in an empty folder.
+# Build the wheel, install it beside the dependencies in .venv, and run the gate in an empty folder.
+# The workflow's other jobs install only what the package declares.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -8,7 +9,10 @@ trap 'rm -rf "$scratch"' EXIT
 "$root/.venv/bin/python" -m build --outdir "$scratch/dist" "$root" >"$scratch/build.log" 2>&1 ||
     { cat "$scratch/build.log"; exit 1; }
 "$root/.venv/bin/python" -m venv "$scratch/venv"
-"$scratch/venv/bin/pip" install --quiet --no-compile --constraint "$root/ci/constraints.txt" "$scratch"/dist/*.whl
+"$scratch/venv/bin/pip" install --quiet --no-deps "$scratch"/dist/*.whl
+# A folder that a .pth file names is not searched for others, so the checkout stays out.
+site='import sysconfig; print(sysconfig.get_path("purelib"))'
+"$root/.venv/bin/python" -c "$site" >"$("$scratch/venv/bin/python" -c "$site")/dependencies.pth"
 mkdir "$scratch/empty"
 cd "$scratch/empty"
 # The whole gate has run from the checkout. These need both layers and all of the shipped ledger.

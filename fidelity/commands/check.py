@@ -155,7 +155,8 @@ def _left_out(gate: Gate, workers: Workers) -> dict[str, str]:
     """The dtypes that the user skipped, or that this machine cannot run whatever the code."""
     dtypes = sorted({target.dtype for target in gate.suite.inputs.targets})
     found = {dtype: BY_NAME for dtype in dtypes if gate.selection.skips(dtype)}
-    for dtype, why in workers.call(_obstacles, gate.suite, dtypes).items():
+    # Every worker, so that all import the suite's frameworks at the same time.
+    for dtype, why in workers.everywhere(_obstacles, gate.suite, dtypes)[0].items():
         recorded = not gate.ledger.borrowed and any(k.target.dtype == dtype for k in gate.rows)
         if found.setdefault(dtype, why) != BY_NAME and recorded:
             raise must_run(gate.ledger, dtype, why)

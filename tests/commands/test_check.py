@@ -138,6 +138,7 @@ def test_a_transform_is_told_about_the_window_scale_and_passes_on_it(cli):
         "torch.fft.irfft(torch.einsum('fbi,fij->fbj', *(torch.fft.rfft(a, len(x) + max_delay, 0) "
         "for a in (x, shares * kernel))), len(x) + max_delay, 0)[: len(x)] + bias"
     )
-    words = ("check", "--subject", write_layer(transform), "--cases", 200)
+    words = ("check", "--suite", write_few_shapes(), "--subject", write_layer(transform))
+    words += ("--cases", 200)
     assert "--scale window" in cli(*words, expect=1)
     assert "gaussian-window" in cli(*words, "--scale", "window", "--tables")

@@ -62,10 +62,10 @@ def test_tf32_is_used_only_when_asked_for():
         everywhere = lowered(functools.partial(step, sigma=0.5, method="direct"), params, x)
     assert "HIGHEST" not in asked + everywhere
     named = lowered(functools.partial(step, sigma=0.5, precision="TF32_TF32_F32_X3"), params, x)
-    assert all("num_primitive_operations = 3" in line for line in products(named))
+    assert {"num_primitive_operations = 3" in line for line in products(named)} == {True}
     dense = SpikingMLP((3,), 2)
     text = lowered(dense.apply, jax.eval_shape(dense.init, KEY, x), x)
-    assert all("HIGHEST" in line for line in products(text))
+    assert {"HIGHEST" in line for line in products(text)} == {True}
 
 
 def test_the_networks_step_has_no_loop_and_a_few_kernels_a_layer():
