@@ -92,7 +92,7 @@ def compare(
     device: o.Device = "cpu",
     precision: o.Precision = "highest",
     dtype: o.Dtype = None,
-    jobs: o.Jobs = 1,
+    jobs: o.Jobs = None,
     json: o.Json = None,
     markdown: o.Markdown = None,
     junit: o.Junit = None,

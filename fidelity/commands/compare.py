@@ -19,6 +19,9 @@ from fidelity.search.tally import Tally
 from fidelity.search.workers import Workers
 from fidelity.suites import other_files
 
+LARGE_CASE = 10**6
+"""The modes of a case with more numbers take turns in one worker, to save memory."""
+
 
 def compare(
     file: PathLike,
@@ -31,7 +34,7 @@ def compare(
     device: str = "cpu",
     precision: str = "highest",
     dtype: str | None = None,
-    jobs: int | None = 1,
+    jobs: int | None = None,
     progress: Progress = quiet,
     **options: Any,
 ) -> Run:
@@ -71,7 +74,8 @@ def compare(
         )
 
     tally = Tally()
-    with Workers(jobs, place) as workers:
+    alone = len(variants) == 1 or case.size > LARGE_CASE
+    with Workers(1 if jobs is None and alone else jobs, place) as workers:
         progress(chosen.name, 0, len(variants))
         facts = load(chosen, workers)
         for part in workers.map(run_cases, [(chosen, [variant]) for variant in variants]):

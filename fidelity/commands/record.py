@@ -163,7 +163,7 @@ def _section(
                 regressions.append(keep(found.case))
         if was and was.worst and not gate.stored.get(was.worst.witness or "", True):
             was = was.model_copy(update={"worst": None})
-        rows.append(policy.next_row(measured, was))
+        rows.append(policy.next_row(measured, was, tally.rows[result.key].luck))
     return Section(
         suite=run.suite,
         owner=run.owner,

@@ -45,8 +45,11 @@ def _drift(row: Row) -> float:
     return LONE_DRIFT if row.cases == 1 else DRIFT if row.device == "cpu" else GPU_DRIFT
 
 
-def next_row(measured: Row, old: Row | None) -> Row:
-    """Limits follow a measurement down. They rise only where the measurement has passed them."""
+def next_row(measured: Row, old: Row | None, luck: float = 1) -> Row:
+    """Limits follow a measurement down. They rise only where the measurement has passed them.
+
+    `luck` is how far chance alone could raise the typical error.
+    """
     score = measured.score or 0
     tolerance = measured.ceiling
     # On a GPU only the ceiling, which holds in any order, is sure to hold for the next run.
@@ -58,7 +61,7 @@ def next_row(measured: Row, old: Row | None) -> Row:
     # against the oracle can drift.
     limit = None
     if measured.typical and (measured.reference == ORACLE or measured.scale == "measured"):
-        limit = rounded(measured.typical * _drift(measured))
+        limit = rounded(measured.typical * max(_drift(measured), luck))
     if measured.key.target.tf32:  # whether a small product uses it is autotuning's choice
         limit = None
     worst = measured.worst

@@ -14,7 +14,7 @@ from fidelity.ledger.policy import rounded
 from fidelity.ledger.run import Location
 from fidelity.scales.reference import Reference
 from fidelity.search.graph import Graph, distances, pair
-from fidelity.search.landmarks import Landmarks
+from fidelity.search.waypoints import Waypoints
 
 EQUAL = 2e-12
 """Sketches this close are of one value."""
@@ -61,7 +61,7 @@ def _in_one_pass(
     unshared = reference.unshared(subject, answer)
     loosest = max(TABLE if u.table else ROUNDED if u.sizes.size else EQUAL for u in unshared)
     nearest = pair(ours, theirs, float(np.clip(max(apart, default=0) / 100, EQUAL, loosest)))
-    marks = Landmarks(ours, theirs, [ours.results[path] for path in ends], backward)
+    marks = Waypoints(ours, theirs, [ours.results[path] for path in ends], backward)
     if len({*map(marks.scope, marks.all)}) < 2:
         return None
 
@@ -82,7 +82,7 @@ def _in_one_pass(
     )
 
 
-def _after_the_last(marks: Landmarks, ends: list[str]) -> dict[str, Any]:
+def _after_the_last(marks: Waypoints, ends: list[str]) -> dict[str, Any]:
     """The port has every value, and then takes a further step, or returns them in another order."""
     ours, theirs = marks.ours, marks.theirs
     last, result = ours.results[ends[0]], theirs.results[ends[0]]
@@ -90,7 +90,7 @@ def _after_the_last(marks: Landmarks, ends: list[str]) -> dict[str, Any]:
     return {"between": between, "line": theirs.nodes[result].line}
 
 
-def _place(marks: Landmarks, fetch: Fetch) -> dict[str, Any]:
+def _place(marks: Waypoints, fetch: Fetch) -> dict[str, Any]:
     ours, theirs = marks.ours, marks.theirs
     first, last, counterpart = marks.span()
     if marks.backward and (cut := marks.cut(first)):
@@ -118,7 +118,7 @@ def _place(marks: Landmarks, fetch: Fetch) -> dict[str, Any]:
     return found | _names(marks, earliest, last)
 
 
-def _names(marks: Landmarks, first: int, last: int) -> dict[str, Any]:
+def _names(marks: Waypoints, first: int, last: int) -> dict[str, Any]:
     ours, module, order = marks.ours, marks.scope(first), -1 if marks.backward else 1
     if module != marks.scope(last):
         return {"between": [module, marks.scope(last)][::order]}
@@ -136,7 +136,7 @@ def _names(marks: Landmarks, first: int, last: int) -> dict[str, Any]:
     return {"module": module, "between": [around[0] or "the input", around[1] or "the output"]}
 
 
-def _first_products(marks: Landmarks, first: int, steps: list[int]) -> list[int]:
+def _first_products(marks: Waypoints, first: int, steps: list[int]) -> list[int]:
     """If the reference's module starts with a matrix product or a convolution, both sides' own."""
     start = min(marks.ours.before([first], marks.cleared) & marks.ours.values)
     own = [m for m in steps if marks.theirs.nodes[m].operation in (*PRODUCTS, "addmm")]
@@ -144,7 +144,7 @@ def _first_products(marks: Landmarks, first: int, steps: list[int]) -> list[int]
     return [start, own[0]] if is_product and own and not marks.backward else []
 
 
-def _is_fed_wrongly(marks: Landmarks, products: list[int], right: Arrays, got: Arrays) -> bool:
+def _is_fed_wrongly(marks: Waypoints, products: list[int], right: Arrays, got: Arrays) -> bool:
     if not products:
         return False
     ours, (n, m) = marks.ours, products
@@ -158,7 +158,7 @@ def _is_fed_wrongly(marks: Landmarks, products: list[int], right: Arrays, got: A
     return False
 
 
-def _serves_others(marks: Landmarks, last: int, steps: list[int]) -> bool:
+def _serves_others(marks: Waypoints, last: int, steps: list[int]) -> bool:
     """Whether a step on the way to a module's weights is used elsewhere too, as by a shortcut."""
     early = [m for m in steps if not marks.their_taken[m] and marks.taken[last]]
     elsewhere = marks.strays.difference(steps)

@@ -125,6 +125,17 @@ class RowTally:
             return None
         return math.exp(math.fsum(self.log_errors) / len(self.log_errors))
 
+    @property
+    def luck(self) -> float:
+        """How many times as large other roundings could make that, if a case has only one or two.
+
+        It is four standard errors of the difference between two such means.
+        """
+        cases = len(self.log_errors)
+        if cases < 2 or self.rounded > 2 * cases:
+            return 1
+        return math.exp(4 * math.sqrt(2 / cases) * float(np.std(self.log_errors, ddof=1)))
+
 
 @dataclass
 class Tally:

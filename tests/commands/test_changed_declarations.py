@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fidelity
 from fidelity import suites
 from fidelity.commands.gate import Gate, Selection
-from fidelity.ledger import store
+from fidelity.ledger import policy, store
+from fidelity.search import results
+from fidelity.search.plan import Task, run_task
 
 SUITE = """
 import fidelity, numpy as np
@@ -51,3 +54,18 @@ def test_a_check_replays_the_closest_witnesses_and_a_longer_one_all():
     assert all(gate.stored[n] in usual for n in (closest.worst.witness, *gate.section.regressions))
     assert gate.replayed(0) == usual
     assert len(usual) < len(gate.replayed(10**6)) == len(gate.stored)
+
+
+def test_a_scalar_does_not_drift_when_only_the_order_of_its_sum_changes():
+    def measured(port):
+        sides = {"subject": ("numpy", port), "reference": ("numpy", np.sum)}
+        suite = fidelity.Operation("sum", **sides, inputs={"x": fidelity.Input("64")}, output="")
+        key = next(key for key in suite.rows() if not key.target.lifted)
+        tally = run_task(suite, Task(suite.inputs.landmarks()[0], corpus=True)).rows[key]
+        return results.row(suite, key, tally), tally.luck
+
+    orders = [np.random.default_rng(seed).permutation(64) for seed in range(40)]
+    runs = [measured(lambda x, order=order: x[order].sum()) for order in orders]
+    rows = [policy.next_row(row, None, luck) for row, luck in runs]
+    assert "drifted" not in {policy.verdict(now, row) for now, _ in runs for row in rows}
+    assert max(row.typical for row in rows) > policy.DRIFT * min(row.typical for row in rows)

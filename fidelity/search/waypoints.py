@@ -9,8 +9,8 @@ FAR = 1e-3
 """Values whose sketches are further apart than this may have nothing to do with each other."""
 
 
-class Landmarks:
-    """A landmark is a value of the reference that passes from one module to another.
+class Waypoints:
+    """A waypoint is a value of the reference that passes from one module to another.
 
     The reference's trace is `ours`, and its nodes are `n`. The port's is `theirs`, with nodes `m`.
     """
@@ -36,7 +36,7 @@ class Landmarks:
 
     def _cleared(self, used: set[int]) -> set[int]:
         """A value that the port fuses away is right if all that follows from it is, or if a later
-        landmark is. Not so one whose like the port has shown before."""
+        waypoint is. Not so one whose like the port has shown before."""
         ours = self.ours
         shared = ours.twin.keys() & used
         sound = {n for n in shared if not ours.is_flat(n)}
@@ -62,7 +62,7 @@ class Landmarks:
         )
 
     def span(self) -> tuple[int, int, int | None]:
-        """The first missing landmark, the first that the port surely meant to compute, and the
+        """The first missing waypoint, the first that the port surely meant to compute, and the
         port's own value for that one."""
         first = self.missing[0]
         follows = self.ours.after([first])
