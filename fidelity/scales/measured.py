@@ -366,13 +366,17 @@ class _Scale:
             [nudged(reference.call, sign * size, 0, zero) for sign in (1, -1)]
             for size in (2**-32, 2**-40)
         )
-        further, theirs = (
-            [reference.run(reference.side, call).values for call in calls] for calls in (far, near)
-        )
+        theirs, noise = [reference.run(reference.side, c).values for c in near], reference.lifted
+        if not any(
+            _exceeds(run[path], reference.exact[path], noise[path], CEILING).any()
+            for run in theirs
+            for path in self.got
+        ):
+            return {}
+        further = [reference.run(reference.side, call).values for call in far]
         ours: list[Arrays] = []  # if it cannot be lifted, only the reference's own jumps are known
         with attempt():
             at_tie, *ours = (reference.run(self.subject, call).values for call in (None, *near))
-        noise = reference.lifted
         for path, doubtful in self._over(DOUBT).items():
             value, tied = reference.exact[path], np.zeros((), bool)
             for a, b in zip(theirs, further, strict=True):

@@ -18,7 +18,7 @@ from fidelity.suite import Departure, Exact, Key, Suite
 
 
 def judge(
-    suite: Suite, cases: Sequence[Case], enough: Callable[[], bool] = bool
+    suite: Suite, cases: Sequence[Case], enough: Callable[[], bool] = lambda: False
 ) -> Iterator[Scores]:
     """Score `cases`, which share a layout, on every row that the suite has for it.
 

@@ -135,7 +135,7 @@ def _watcher(pid: int) -> Callable[[], bool]:
     try:
         process = psutil.Process(pid)
     except psutil.NoSuchProcess:
-        return bool
+        return lambda: False
 
     def lives() -> bool:
         # Not `is_running`, which older versions answer wrongly once the clock has been set.

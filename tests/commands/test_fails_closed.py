@@ -147,8 +147,8 @@ def test_a_recorded_suite_that_cannot_run_must_be_skipped_by_name(cli, monkeypat
 
 def test_so_must_a_recorded_dtype(cli):
     class WithoutFloat16:
-        def call(self, *unused):
-            return {"float16": "no such instruction"}
+        def everywhere(self, *unused):
+            return [{"float16": "no such instruction"}]
 
     chosen = {"suite": "delayed-dense-extended", "ledger": ROOT / "ledger"}
     with pytest.raises(fidelity.CannotJudge, match="add --skip float16"):

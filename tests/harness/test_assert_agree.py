@@ -448,7 +448,8 @@ def test_a_chaotic_map_is_not_passed():
 
 
 def test_an_output_that_the_reference_lacks_fails():
-    assert "returned a tree" in failure(lambda x: (x, x, x), lambda x: (x * 1, x * 1), normal(3))
+    text = failure(lambda x: (x, x, x), lambda x: (x * 1, x * 1), normal(3), answers=False)
+    assert "returned a tree" in text
 
 
 def test_a_table_that_the_reference_caches_keeps_its_dtype():

@@ -143,10 +143,11 @@ def test_a_port_without_reverse_mode_is_said_to_be_but_a_broken_backward_pass_fa
         return jax.lax.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] * x), (0, x))[1]
 
     cube = ("torch", lambda x: x**3)
-    assert "the subject has none" in str(assert_agree(("jax", looped), cube, normal(3)))
+    with pytest.warns(UserWarning, match="the subject has none"):
+        assert "the subject has none" in str(assert_agree(("jax", looped), cube, normal(3)))
     broken = jax.custom_vjp(lambda x: x**3)
     broken.defvjp(lambda x: (x**3, x), lambda x, g: 1 / 0)
-    assert "ZeroDivisionError" in failure(("jax", broken), cube, normal(3))
+    assert "ZeroDivisionError" in failure(("jax", broken), cube, normal(3), answers=False)
     assert_agree(("jax", broken), cube, normal(3), gradients=False)
     assert "gradient" in failure(("torch", lambda x: x.detach() ** 3), cube, normal(3))
 
@@ -206,7 +207,9 @@ def test_outputs_may_be_wrapped_and_hold_other_things():
     wrapped = ("torch", lambda x: Output(x.sin(), object()))
     assert_agree(("jax", jnp.sin), wrapped, normal(3))
     failure(("jax", jnp.cos), wrapped, normal(3))
-    assert "returned a NoneType" in failure(("jax", lambda x: None), wrapped, normal(3))
+    assert "returned a NoneType" in failure(
+        ("jax", lambda x: None), wrapped, normal(3), answers=False
+    )
 
 
 def test_indices_are_exact_apart_from_counted_ties():

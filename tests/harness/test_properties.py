@@ -16,7 +16,7 @@ agreement = fidelity.Property("delayed-dense")
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("mode", ["gaussian", "deployed", "gaussian-window"])
-@settings(max_examples=10)
+@settings(max_examples=4)  # each is a compilation, and the gate searches the same rows
 @given(data=st.data())
 def test_sparx_dcls_and_the_oracle_agree(mode, dtype, data):
     target(agreement.assert_holds(data.draw(agreement.cases(mode, dtype))))
