@@ -77,6 +77,8 @@ class Call(NamedTuple):
     """The paths that are due, if those are not just the cotangents'."""
     tied: Mapping[str, str] = {}
     """Leaves that are the same array as the leaf at another path."""
+    dry: bool = False
+    """Whether it is only asked if the call raises, so that nothing need be compiled."""
     place: Place = ON_CPU
     """A watched run is on the CPU whatever this says."""
 

@@ -4,7 +4,8 @@ import functools
 import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,12 +25,17 @@ MOST_KEPT = 24
 """Every executable holds megabytes."""
 
 
-class Program(NamedTuple):
+@dataclass
+class Program:
     """A call for one set of shapes and dtypes, from its arrays and then its cotangents."""
 
     jaxpr: ClosedJaxpr
     paths: list[str]
-    compiled: Callable[..., Any]
+    types: list[jax.ShapeDtypeStruct]
+
+    @functools.cached_property
+    def compiled(self) -> Callable[..., Any]:
+        return jax.jit(jaxpr_as_fun(self.jaxpr)).lower(*self.types).compile()
 
 
 _programs: dict[Any, Program | Exception] = {}
@@ -84,7 +90,7 @@ def operands(call: Call) -> list[np.ndarray]:
     return [*call.arrays.values(), *call.cotangents.values()]
 
 
-def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile: bool) -> Program:
+def program(function: Callable[..., Any], call: Call, dtypes: list[Any]) -> Program:
     """Traced with operands of `dtypes`. What tracing raises is remembered, and raised again."""
     given = leaves(call.arguments) | {(path,): c for path, c in call.cotangents.items()}
     wide = _is_wide([leaf for leaf in given.values() if isinstance(leaf, np.ndarray)], dtypes)
@@ -92,7 +98,6 @@ def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile
     settings = jax.default_device.value, jax.default_matmul_precision.value
     key = (
         function,
-        compile,
         settings,
         wide,
         *dtypes,
@@ -104,7 +109,7 @@ def program(function: Callable[..., Any], call: Call, dtypes: list[Any], compile
     if key not in _programs:
         if len(_programs) == MOST_KEPT:
             del _programs[next(iter(_programs))]
-        trace = functools.partial(_trace, function, call, dtypes, compile)
+        trace = functools.partial(_trace, function, call, dtypes)
         found = trace()
         if isinstance(found, TypeError | ValueError) and not isinstance(found, NEEDS_VALUES):
             # While anything holds JAX's copy of a NumPy constant, JAX reuses that copy, even when
@@ -124,9 +129,7 @@ def forget() -> None:
     _programs.clear()
 
 
-def _trace(
-    function: Callable[..., Any], call: Call, dtypes: list[Any], compile: bool
-) -> Program | Exception:
+def _trace(function: Callable[..., Any], call: Call, dtypes: list[Any]) -> Program | Exception:
     try:
         with jax.enable_x64(_is_wide(operands(call), dtypes)):
             types = [
@@ -136,11 +139,7 @@ def _trace(
             differentiate = functools.partial(_differentiate, function, call)
             traced, shapes = jax.make_jaxpr(differentiate, return_shape=True)(*types)
             constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in traced.consts]
-            jaxpr = ClosedJaxpr(traced.jaxpr, constants)
-            compiled: Any = jax.jit(jaxpr_as_fun(jaxpr))
-            if compile:
-                compiled = compiled.lower(*types).compile()
-            return Program(jaxpr, sorted(shapes), compiled)
+            return Program(ClosedJaxpr(traced.jaxpr, constants), sorted(shapes), types)
     except Exception as error:
         return error.with_traceback(None)
 
@@ -151,13 +150,15 @@ def run(function: Callable[..., Any], call: Call) -> Answer:
     with placed(call.place), jax.enable_x64(_is_wide(arrays, dtypes)):
         if call.jit:
             try:
-                jaxpr, paths, compiled = program(function, call, dtypes, compile=True)
+                traced = program(function, call, dtypes)
             except NEEDS_VALUES:
                 notes.append("ran without jit, since it branches on the values of its inputs")
             else:
-                pairs = zip(arrays, jaxpr.in_avals, strict=True)
-                arrays = [array.astype(aval.dtype, copy=False) for array, aval in pairs]
-                return Answer(dict(zip(paths, map(np.asarray, compiled(*arrays)), strict=True)))
+                if call.dry:
+                    return Answer({})
+                pairs = zip(arrays, traced.types, strict=True)
+                results = traced.compiled(*(a.astype(due.dtype, copy=False) for a, due in pairs))
+                return Answer(dict(zip(traced.paths, map(np.asarray, results), strict=True)))
         values = _differentiate(function, call, *jax.device_put(arrays))
     return Answer({path: np.asarray(value) for path, value in values.items()}, tuple(notes))
 

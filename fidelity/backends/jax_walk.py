@@ -31,12 +31,12 @@ def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
     arrays = jax_run.operands(call)
     dtypes = [array.dtype for array in arrays]
     try:
-        program = jax_run.program(function, call, dtypes, compile=False)
+        program = jax_run.program(function, call, dtypes)
     except (TypeError, ValueError, Fault):
         # As when a loop starts from float32 zeros. Its operations can be lifted all the same.
         narrow = jax.numpy.dtype(rule.watch.dtype)
         dtypes = [narrow if dtype == _WIDE[0] else dtype for dtype in dtypes]
-        program = jax_run.program(function, call, dtypes, compile=False)
+        program = jax_run.program(function, call, dtypes)
     given = zip(arrays, program.jaxpr.in_avals, strict=True)
     values: list[Value] = [(a if is_float(a) else a.astype(aval.dtype), None) for a, aval in given]
     values[len(call.arrays) :] = [(c, rule.seed(c)) for c in call.cotangents.values()]

@@ -52,8 +52,11 @@ def serve(stream: Any, lent: list[str]) -> None:
         if source is None:
             return load.facts(lent=lent, **asked)
         run = loaded(*source)
-        call = call and Call(call[0], tuple(call[1]), *call[2:-1], Place(*call[-1]))  # type: ignore[call-arg]
-        return call and run(call, watch and Watch(*watch))
+        if call is None:
+            return None
+        call = Call(*call)  # whose tuples have come as lists
+        call = call._replace(differentiated=tuple(call.differentiated), place=Place(*call.place))
+        return run(call, watch and Watch(*watch))
 
     wire.send(stream, {"result": None})
     while True:

@@ -106,7 +106,7 @@ def gradients(
         due = {path: found[path] for path in live}
         asked = call._replace(differentiated=(*paths,), cotangents=cotangents(due))
         try:
-            side.run(asked._replace(outputs=(*found,)))
+            side.run(asked._replace(outputs=(*found,), dry=True))
         except CannotJudge:
             raise
         except Exception as error:
