@@ -24,6 +24,14 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
+def unoptimised():
+    """For tests of structure, which spend their time compiling and do not look at roundings."""
+    jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu")
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def shared_data():
     folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():

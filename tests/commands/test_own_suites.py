@@ -64,7 +64,7 @@ def test_from_init_to_a_regression(cli):
     smaller = '(1, 5), "B": (1, 5), "O": (1, 5)}, shapes=[{"B": 2, "I": 3, "O": 4}]'
     starter.write_text(starter.read_text().replace("(1, 256)}", smaller))
     assert "wrote ledger" in cli("record", "--cases", 30)
-    assert "not refuted" in cli("audit", "--suite", "dense-silu", "--absolute", 1, "--cases", 9)
+    assert fidelity.audit(suite="dense-silu", absolute=1, cases=9).passed
 
     starter.write_text(starter.read_text().replace("jax.nn.silu", "jax.nn.gelu"))
     output = run_pytest("--fidelity", "-n", "2", "-rN")
@@ -79,9 +79,10 @@ def test_from_init_to_a_regression(cli):
 
     renamed = starter.read_text().replace("jax.nn.gelu", "jax.nn.silu").replace("weight", "w")
     starter.write_text(renamed)
-    assert "its inputs have changed" in cli("check", expect=2)
-    cli("record", "--cases", 30, "--reason", "A shorter name")
-    assert "identical" in cli("check", "--cases", 0)
+    with pytest.raises(fidelity.CannotJudge, match="its inputs have changed"):
+        fidelity.check()
+    assert fidelity.record(cases=30, reason="A shorter name").recorded == 2
+    assert fidelity.check(cases=0).suites[0].verdict == "identical"
 
 
 def test_the_plugin_costs_other_runs_no_framework(cli):

@@ -1,4 +1,4 @@
-"""A GPU's program is read as it is lowered, and its arithmetic is run on the CPU."""
+"""A GPU's program is read as it is lowered, and run on a GPU or else imitated on the CPU."""
 
 import functools
 import re
@@ -15,6 +15,8 @@ from sparx.nn import LI, LIF, DelayedDense
 from sparx.platforms import forms_of
 from sparx.surrogate import ATan, Sigmoid
 from sparx.train import recipe
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 KEY = jax.random.key(0)
 KERNEL = "custom_call @__gpu$xla.gpu.triton"
@@ -109,10 +111,10 @@ def test_the_deployed_layer_is_one_kernel_and_can_still_be_exported():
 
 
 def on(platform, function, *arguments):
-    """A GPU's forms are only imitated here, so they are not worth optimising for the CPU."""
-    options = {"xla_backend_optimization_level": 0} if platform == "cuda" else None
-    with forms_of(platform):
-        return jax.tree.leaves(jax.jit(function, compiler_options=options)(*arguments))
+    if platform == "cuda" and jax.default_backend() == "gpu":
+        return jax.tree.leaves(jax.device_get(jax.jit(function)(*arguments)))
+    with forms_of(platform), jax.default_device(jax.devices("cpu")[0]):
+        return jax.tree.leaves(jax.jit(function)(*arguments))
 
 
 def assert_alike(function, *arguments, within=1e-5):

@@ -20,6 +20,8 @@ from sparx.datasets import bin_events, read_shd
 from sparx.interop import torch_files
 from sparx.train.command import app
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 @pytest.fixture
 def file(tmp_path):

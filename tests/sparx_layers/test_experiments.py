@@ -27,6 +27,8 @@ from sparx.nn import LIF, DelayedDense
 from sparx.train import Settings, checkpoints, command, loop, networks, recipe
 from sparx.train.settings import ABLATIONS
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def recordings(seed):
     rng = np.random.RandomState(seed)

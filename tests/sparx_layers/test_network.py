@@ -33,6 +33,7 @@ def test_one_number_delays_only_the_first_layer():
 
 
 @pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.usefixtures("unoptimised")
 def test_padding_for_speed_changes_nothing_and_dropout_is_held(variables, rows):
     x, labels, now = X[:, :rows], np.arange(rows), train.rates(0, 8, 7)
     noisy = np.pad(x, ((0, 5), (0, 2), (0, 0)), constant_values=9)

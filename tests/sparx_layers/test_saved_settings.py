@@ -13,6 +13,8 @@ from sparx.interop.snn_delays import read_checkpoint
 from sparx.models import SpikingMLP
 from sparx.train import recipe
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 SSC = SpikingMLP.snn_delays((16, 16), 3, taps=31, tau_ms=15, dropout=0.25)
 X = np.random.default_rng(0).poisson(0.5, (40, 24, 10)).astype(np.float32)
 
