@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 import fidelity
+from fidelity.reports import sentences
 
 
 class TimeIsUp(KeyboardInterrupt):
@@ -104,6 +105,8 @@ def harness(label: str, cases: int | None) -> float:
         f"{label}: {complete:,} cases on {run.search.shapes} shapes in {seconds:.1f} s, "
         f"{complete / seconds:.0f} a second, {peak / 1e9:.2f} GB a process, verdict {run.verdict}"
     )
+    for failure in run.failures:
+        print(failure.row, *sentences.failure_lines(failure), sep="\n  ")
     return complete / seconds
 
 
