@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from fidelity.backends.call import Answer, Call, Place, require_outputs
+from fidelity.backends.trace import raised_at
 from fidelity.backends.trees import leaves
 from fidelity.errors import CannotJudge
 
@@ -141,6 +142,7 @@ def _trace(function: Callable[..., Any], call: Call, dtypes: list[Any]) -> Progr
             constants = [np.array(c) if isinstance(c, np.ndarray) else c for c in traced.consts]
             return Program(ClosedJaxpr(traced.jaxpr, constants), sorted(shapes), types)
     except Exception as error:
+        raised_at(error)
         return error.with_traceback(None)
 
 
@@ -148,7 +150,9 @@ def run(function: Callable[..., Any], call: Call) -> Answer:
     arrays, notes = operands(call), []
     dtypes = [array.dtype for array in arrays]
     with placed(call.place), jax.enable_x64(_is_wide(arrays, dtypes)):
-        if call.jit:
+        if call.jit and jax.config.jax_disable_jit:
+            notes.append("ran without jit, which is disabled")
+        elif call.jit:
             try:
                 traced = program(function, call, dtypes)
             except NEEDS_VALUES:

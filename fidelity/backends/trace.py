@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import sysconfig
+import traceback
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -81,6 +82,12 @@ def users_line(frames: Iterable[tuple[str, int]]) -> str:
     """The innermost of `frames` that is in the side and in no framework, as `file:line`."""
     inside = itertools.takewhile(lambda frame: frame[0] != call.__file__, frames)
     return next((f"{name}:{line}" for file, line in inside if (name := users_file(file))), "")
+
+
+def raised_at(error: BaseException) -> str:
+    """The side's line. It stays with the error, whose traceback may then be dropped."""
+    frames = [(frame.f_code.co_filename, n) for frame, n in traceback.walk_tb(error.__traceback__)]
+    return str(vars(error).setdefault("users_line", users_line(reversed(frames))))
 
 
 @functools.cache

@@ -61,7 +61,8 @@ class Domain:
 
     def ladder(self, mode: str) -> Sequence[Layout]:
         """Ever larger layouts, to show how a difference grows."""
-        steps = np.geomspace(self.spans[:, 0], self.largest, 4).round().astype(int)
+        ends = np.sort([self.spans[:, 0], self.largest], axis=0)
+        steps = np.geomspace(*ends, 4).round().astype(int)
         return [Layout(mode, self.target, shape) for shape in _distinct(steps)]
 
     def sample(self, layout: Layout, seed: Sequence[int]) -> Case:

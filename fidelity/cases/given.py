@@ -31,10 +31,12 @@ class Given(Inputs):
             digest.update(np.ascontiguousarray(array).view(np.uint8).data)
         self.digest = np.frombuffer(digest.digest(), np.uint8)
         self.numbers = sum(array.size for array in given.values())
+        self.also_eager = False
 
     def judged_on(self, target: Target) -> list[Target]:
         """Mixed dtypes have a target for each: the widest as it runs, and the others lifted."""
-        return super().judged_on(target) if len(self.targets) == 1 else [target]
+        targets = super().judged_on(target) if len(self.targets) == 1 else [target]
+        return targets + [target._replace(jit=False)] * (self.also_eager and not target.lifted)
 
     def cost(self, layout: Layout) -> float:
         return super().cost(layout) + self.numbers / 2000

@@ -29,6 +29,7 @@ from fidelity.search.differences import Differences, measure, sample
 from fidelity.search.run import Progress, load, quiet
 from fidelity.search.workers import Workers
 from fidelity.suite import ORACLE, Key, Suite
+from fidelity.suites import own as own_suites
 from fidelity.text import count, figure, rounded_up
 
 MOST_LAYOUTS = 40
@@ -56,12 +57,16 @@ def audit(
 ) -> Audit:
     """Audit the claim in a TOML file, by default the published one.
 
-    `absolute` or `relative` states a claim about every quantity without a file. The other
-    arguments override the file.
+    `absolute` or `relative` states a claim about every quantity without a file, for the project's
+    own suite if it has one. The other arguments override the file.
     """
     quick = {k: v for k, v in (("absolute", absolute), ("relative", relative)) if v is not None}
     file = _locate(claim, ledger) if claim or not quick else None
     content = read_toml(file) if file else {}
+    if not (file or suite or subject) and (mine := [*own_suites.declared()]):
+        if len(mine) > 1:
+            raise CannotJudge(f"say what the claim is about with --suite: {', '.join(mine)}")
+        suite = mine[0]
     chosen = suites.find(suite or _named_in_file(content, "suite") or suites.DEFAULT)
     if not claim and file and chosen.name != content.get("suite", suites.DEFAULT):
         raise CannotJudge(f"there is no claim about {chosen.name}; give its file, or --absolute")
@@ -224,7 +229,8 @@ def _measure(
                 counterexample=_save(
                     next(filter(None, breaking), None),
                     folder,
-                    f"{tolerance} in the {mode} {quantity}",
+                    suite=suite.name,
+                    refutes=f"{tolerance} in the {mode} {quantity}",
                 ),
                 growth=growth,
                 exponent=_exponent(growth),
@@ -277,10 +283,10 @@ def _explanation(total: Differences, ceiling: float, suite: Suite) -> str:
     return f"departure: {', '.join(sorted(total.departures))}" if total.departures else rounding
 
 
-def _save(case: Case | None, folder: Path, claimed: str) -> str | None:
+def _save(case: Case | None, folder: Path, **labels: str) -> str | None:
     if case is None:
         return None
-    data = files.encode(case, refutes=claimed)
+    data = files.encode(case, **labels)
     file = folder / f"counterexample-{witness_name(data)[:8]}.npz"
     try:
         atomic.write({file: data})

@@ -59,7 +59,7 @@ def compare(
     gate = Gate(selection, whole, store.for_reading(selection.ledger_path))
     if contents.labels.get("subject", gate.owner) != gate.owner and subject is None:
         raise CannotJudge(f"{file} failed on {contents.labels['subject']}; name it with --subject")
-    replay = "suite" in contents.labels
+    replay = "suite" in contents.labels and "refutes" not in contents.labels
     if replay:
         require_history(gate)
     chosen = gate.suite if replay else gate.at_ceilings

@@ -10,6 +10,7 @@ from fidelity.backends import arguments
 from fidelity.backends.call import Call, Place
 from fidelity.backends.subject import forget
 from fidelity.cases.case import Case, Layout
+from fidelity.cases.given import Given
 from fidelity.commands.gate import Gate, PathLike, Selection
 from fidelity.commands.orphans import require_history
 from fidelity.ledger import store
@@ -20,6 +21,10 @@ from fidelity.search.plan import Task, run_cases, run_task
 from fidelity.search.tally import Tally
 from fidelity.suite import STANDS_IN, Departure, Suite
 from fidelity.text import printable
+
+ONLY_EAGER = (
+    "it holds under jit, which rewrites arithmetic; if you never run it without, pass it jitted"
+)
 
 
 class Property:
@@ -98,7 +103,7 @@ def assert_agree(
     its parameters and buffers first, as a dict by their `state_dict` names. Inputs and outputs are
     trees of arrays. They keep their dtypes, and floats are differentiated where both sides can be.
     Both run on `device`, by default the GPU if an input is there, and on either the caller's own
-    settings are put back.
+    settings are put back. A JAX subject runs both under jit and without, unless it is jitted.
     """
     __tracebackhide__ = True
     place = Place.of(device or arguments.device_of((subject, reference, inputs)), precision)
@@ -106,6 +111,9 @@ def assert_agree(
     try:
         declaration = Declaration([subject, reference], named, None, place)
         declaration.declare(None, {}, gradients, asks_subject=True)
+        port, given = declaration.sources[0], declaration.inputs
+        if isinstance(given, Given):
+            given.also_eager = port.framework == "jax" and not hasattr(port.given, "lower")
         found = _agreement(declaration.suite("assert_agree", True, departures), declaration)
     finally:
         forget()
@@ -120,7 +128,8 @@ def _agreement(suite: Suite, declaration: Declaration) -> Agreement | str:
         case = Case(layout, Call(declaration.arguments).arrays)
         tally.merge(run_task(suite, Task(layout, stored=[case], stops=True)))
         if text := _failure(suite, tally):
-            return text
+            return text + f"\n  {ONLY_EAGER}" * all(not key.target.jit for key in tally.failures)
+    tally.rows = {key: row for key, row in tally.rows.items() if key.target.jit}
     results.require_judged(suite, tally)
     rows = [results.row(suite, key, row) for key, row in tally.rows.items() if row.cases]
     notes = [note for note in suite.notes if not note.endswith(STANDS_IN)]

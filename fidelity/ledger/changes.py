@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fidelity import environment
 from fidelity.backends.call import Place
-from fidelity.ledger.run import Run
+from fidelity.ledger.run import Result, Run
 from fidelity.ledger.schema import Model, Revision, Row
 
 
@@ -14,6 +14,7 @@ class Figures(Model):
     worst: float | None
     tolerance: float
     typical: float | None
+    typical_limit: float | None = None
 
 
 class Change(Model):
@@ -59,7 +60,8 @@ def between(name_a: str, a: Revision | Run, name_b: str, b: Revision | Run) -> D
         for key in before | after:
             what, rank = compare(before.get(key), after.get(key), searched_alike)
             if what:
-                figures = {"before": _figures(before.get(key)), "after": _figures(after.get(key))}
+                was, now = before.get(key), after.get(key)
+                figures = {"before": _figures(was, now), "after": _figures(now, was)}
                 ranked.append((rank, Change(row=key.label(name[0]), what=what, **figures)))
             else:
                 unchanged += 1
@@ -84,10 +86,16 @@ def _parts(side: Revision | Run) -> dict[tuple[str, str, Place], _Part]:
     return {s.key: _Part(s.rows, s.environment) for s in side.sections}
 
 
-def _figures(row: Row | None) -> Figures | None:
+def _figures(row: Row | None, other: Row | None) -> Figures | None:
+    """A run has no typical limit of its own, so it takes that of what it is compared with."""
     if row is None:
         return None
-    return Figures(worst=row.score, tolerance=row.tolerance, typical=row.typical)
+    return Figures(
+        worst=row.score,
+        tolerance=row.tolerance,
+        typical=row.typical,
+        typical_limit=(other if other and isinstance(row, Result) else row).typical_limit,
+    )
 
 
 def compare(
@@ -104,11 +112,16 @@ def compare(
         # A short run finds a milder worst case than a deep one did, which is no news.
         "worst score": _ratio(was, now) if searched_alike or now > was else 1,
     }
-    rank = max((ratio for ratio in ratios.values() if ratio != 1), default=1)
+    # Far under one rounding, a score may move manyfold and mean nothing.
+    weighty = [r for name, r in ratios.items() if name == "typical error" or max(was, now) >= 1]
+    rank = max((ratio for ratio in weighty if ratio != 1), default=1)
     if now > new.tolerance:
-        return "broken", (4, now / new.tolerance)
-    if new.tolerance > old.tolerance:
-        return "loosened", (2, max(rank, new.tolerance / old.tolerance))
+        return "broken", (5, now / new.tolerance)
+    if isinstance(new, Result) and new.verdict == "drifted":
+        return "drifted", (4, rank)
+    drift = 1 if isinstance(new, Result) else _ratio(old.typical_limit, new.typical_limit)
+    if (loosening := max(new.tolerance / old.tolerance, drift)) > 1:
+        return "loosened", (2, max(rank, loosening))
     words = [f"{name} {'up' if r > 1 else 'down'}" for name, r in ratios.items() if r != 1]
     words += ["tightened"] * (new.tolerance < old.tolerance)
     return ", ".join(words) or ("bits changed" if old.bits != new.bits else ""), (

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from fidelity.ledger import statement
-from fidelity.ledger.schema import Section
+from fidelity.ledger.schema import BUILT_IN, Section
 from fidelity.ledger.statement import SAMPLE_HEADER, Difference, Statement
 from fidelity.ledger.store import Ledger
-from fidelity.text import anchor, fenced, figure, markdown, markdown_row, markdown_table
+from fidelity.text import anchor, count, fenced, figure, markdown, markdown_row, markdown_table
 
 TERMS = """\
 A *rounding* is the error that one floating-point operation can explain at that element, and a
@@ -86,10 +86,12 @@ def _rows(section: Section) -> list[str]:
     environment = ", ".join(f"{name} {value}" for name, value in section.environment.items())
     header = ("mode", "target", "compared", "quantity", "cases", "worst", "tolerance", "ceiling")
     more = ("typical", "typical limit", "sharpness", "witness", "nothing excused", "departures")
+    owner = f": {markdown(section.owner)}" * (section.owner != BUILT_IN)
     lines = [
-        f"### {markdown(section.suite)}: {markdown(section.owner)}, {markdown(str(section.place))}",
+        f"### {markdown(section.suite)}{owner}, {markdown(str(section.place))}",
         "",
-        f"{search.cases:,} cases on {search.shapes:,} shapes, shared among the modes and targets; "
+        f"{count(search.cases, 'case')} on {count(search.shapes, 'shape')}, "
+        "shared among the modes and targets; "
         f"seed {search.seed}. Regression cases: {len(section.regressions)}.",
         "",
         f"Environment: {markdown(environment)}.",

@@ -50,6 +50,7 @@ def Operation(
     modes: Mapping[str, str] | None = None,
     shapes: Sequence[Mapping[str, int]] = (),
     cases: int = 300,
+    jit: bool = True,
 ) -> Suite:
     """The suite for two implementations of one function or model.
 
@@ -71,12 +72,13 @@ def Operation(
         shapes: The sizes of the axes that every run covers, in place of the dozens that follow
             from `sizes`. Drift is measured on the first. An axis that is left out is small.
         cases: How many fresh ones `check` searches by default.
+        jit: Whether a JAX side is compiled whole, or run one operation at a time.
     """
     try:
         if not isinstance(cases, int) or cases < 0:
             raise CannotJudge(f"cases must be a whole number from 0, not {cases!r}")
         sides = [subject, reference, *filter(None, [oracle])]
-        declaration = Declaration(sides, inputs, dtype, modes=_modes(modes or {}), shapes=shapes)
+        declaration = Declaration(sides, inputs, dtype, ON_CPU, _modes(modes or {}), shapes, jit)
         declaration.declare(output, sizes or {}, gradients)
         return declaration.suite(name, float64, [*departures, *losses], cases)
     except CannotJudge as problem:
@@ -94,11 +96,12 @@ class Declaration:
         place: Place = ON_CPU,
         modes: Mapping[str, str] | None = None,
         shapes: Sequence[Mapping[str, int]] = (),
+        jit: bool = True,
     ) -> None:
         if not isinstance(inputs, Mapping):
             raise CannotJudge("inputs must be a dict, with each argument under its name")
         self.sides, self.place = Sides(sides), place
-        self.modes, self.shapes = modes or {}, shapes
+        self.modes, self.shapes, self.jit = modes or {}, shapes, bool(jit)
         self.sides.require_arguments(len(inputs))
         own = arguments.float_dtypes(self.sides.params)
         chosen = [] if dtype is None else [dtype_name(dtype)]
@@ -175,7 +178,7 @@ class Declaration:
         """Accuracy is judged in the widest dtype, with each narrower operation at its own
         precision. To see whether it is the same function, the narrower ones are lifted too."""
         *narrower, widest = sorted(self.dtypes or [self.dtype], key=UNIT.__getitem__, reverse=True)
-        return [*(Target(dtype, lifted=True) for dtype in narrower), Target(widest)]
+        return [*(Target(dtype, lifted=True) for dtype in narrower), Target(widest, jit=self.jit)]
 
     def _probe(self, asks_subject: bool) -> None:
         inputs, caller = self.inputs, self.caller

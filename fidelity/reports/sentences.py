@@ -21,6 +21,10 @@ def headline(run: Run) -> str:
     blamed = dict.fromkeys(failure.blamed for failure in failures if failure.blamed)
     blamed |= dict.fromkeys(row.subject for suite in run.suites for row in drifted(suite))
     at_fault = [f"at fault: {', '.join(blamed)}"] * bool(blamed)
+    # A search always lands on some departures. On a user's own case, one is the main news.
+    own = [result for suite in run.suites for result in suite.results if run.command == "compare"]
+    if excused := dict.fromkeys(name for result in own for name in result.departures):
+        skipped.append(f"the sides are known to differ here: {', '.join(excused)}")
     return "; ".join([f"{_verdict(run)}, {' and '.join(places)}", *skipped, *basis(run), *at_fault])
 
 

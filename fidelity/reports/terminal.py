@@ -178,7 +178,7 @@ def _show_diff(diff: Diff) -> None:
         say(f"reason: {diff.reason}")
     for line in diff.environment_changes:
         say(f"environment: {line}")
-    fields = ("worst", "tolerance", "typical")
+    fields = ("worst", "tolerance", "typical", "typical_limit")
     rows = []
     for change in diff.changes:
         sides = [
@@ -188,7 +188,7 @@ def _show_diff(diff: Diff) -> None:
             (change.row, *(" -> ".join(dict.fromkeys(pair)) for pair in sides), change.what)
         )
     if rows:
-        table(("row", *fields, "change"), rows, (1, 2, 3))
+        table(("row", *(field.replace("_", " ") for field in fields), "change"), rows, (1, 2, 3, 4))
 
 
 def _show_selftest(test: SelfTest) -> None:

@@ -119,7 +119,8 @@ def _amount(worst: Finding, subject: str) -> str:
     share = abs(got - right) / abs(right) if right and math.isfinite(got - right) else math.inf
     if share == math.inf:
         return f"beyond measure ({shown})" if right else f"at a value of 0 ({shown})"
-    size = f"{figure(100 * share)}%" if 0.001 <= share < 10 else f"{figure(share)} of the value"
+    size = f"{figure(share)} {'of' if share < 1 else 'times'} the value"
+    size = f"{figure(100 * share)}%" if 0.001 <= share < 10 else size
     return f"by {size} ({shown})"
 
 

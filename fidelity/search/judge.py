@@ -9,6 +9,7 @@ import numpy as np
 from fidelity.backends import limits
 from fidelity.backends.call import Answer, known, summary
 from fidelity.backends.subject import Subject
+from fidelity.backends.trace import raised_at
 from fidelity.cases.case import Case, Target
 from fidelity.errors import CannotJudge
 from fidelity.scales import wide
@@ -87,11 +88,12 @@ def _answer(suite: Suite, subject: Subject, case: Case, target: Target) -> Answe
         if target.lifted:
             return Reference.of(suite, case).answer_of(subject)
         Reference.make_room(case)
-        return subject.run(suite.call_on(case), case.layout.mode)
+        call = suite.call_on(case)
+        return subject.run(call if target.jit else call._replace(jit=False), case.layout.mode)
     except (CannotJudge, MemoryError):
         raise
     except (Exception, SystemExit) as error:
-        return summary(error)
+        return "; see ".join(filter(None, [summary(error), raised_at(error)]))
 
 
 def _patched(exact: Exact, part: Exact, among: list[int]) -> Exact:

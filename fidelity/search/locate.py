@@ -102,11 +102,13 @@ def _place(marks: Waypoints, fetch: Fetch) -> dict[str, Any]:
     earliest = first
     if counterpart is not None:
         products = _first_products(marks, first, steps)
-        right, got = fetch([last, *products[:1]], [counterpart, *products[1:]])
+        # A port may add a shortcut before a module's bias, and so never have its output alone.
+        ends = [last, *_joined(ours, last)]
+        right, got = fetch([*ends, *products[:1]], [counterpart, *products[1:]])
         foreign = sorted(marks.their_taken[counterpart] - marks.taken[last])
         found |= {
             "line": theirs.nodes[counterpart].line,
-            "there": rounded(_difference(right[str(last)], got[str(counterpart)])),
+            "there": rounded(min(_difference(right[str(n)], got[str(counterpart)]) for n in ends)),
             "uses": [
                 name.removeprefix("params.") for n in foreign if (name := ours.nodes[n].scope)
             ],
@@ -116,6 +118,13 @@ def _place(marks: Waypoints, fetch: Fetch) -> dict[str, Any]:
             taken = {p for n in ours.before([first], marks.cleared) for p in ours.nodes[n].parents}
             earliest = max(taken & marks.cleared & ours.values, default=first)
     return found | _names(marks, earliest, last)
+
+
+def _joined(graph: Graph, node: int) -> list[int]:
+    """The first later value of its size in which `node` meets another, if there is one."""
+    later = sorted(graph.after([node]) & graph.values - {node})
+    alike = [n for n in later if graph.nodes[n].size == graph.nodes[node].size]
+    return [n for n in alike if len(graph.values.intersection(graph.nodes[n].parents)) > 1][:1]
 
 
 def _names(marks: Waypoints, first: int, last: int) -> dict[str, Any]:

@@ -84,8 +84,10 @@ suite = fidelity.Operation(
 
 def test_an_audit_takes_every_mode_and_strategy_and_equal_infinities_agree(cli):
     Path("own.py").write_text(OWN % "fidelity.Input('K k', strategy=large)")
-    found = fidelity.audit(suite="own.py", absolute=1e-3, cases=4).findings
+    Path("pyproject.toml").write_text("[tool.fidelity]\nsuites = ['own.py']")
+    found = fidelity.audit(absolute=1e-3, cases=4).findings
     assert [(each.mode, each.broken) for each in found] == [("a", 0), ("b", 2)]
+    assert not fidelity.compare(found[1].counterexample).passed
     Path("own.py").write_text(OWN % "np.ones(3, 'f4')")
     with pytest.raises(fidelity.CannotJudge, match="only given inputs"):
         fidelity.audit(suite="own.py", absolute=1e-3)

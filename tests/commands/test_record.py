@@ -39,7 +39,10 @@ def test_a_team_gates_its_own_layer(cli):
     assert "XLA_FLAGS: absent -> --a" in output
 
     write_layer("y + (y.detach() * (1 + 2**-23) - y.detach())")  # under the tolerance
-    drifted = verdicts(fidelity.check(**options))
+    run = fidelity.check(**options)
+    Path("run.json").write_text(run.model_dump_json())
+    assert fidelity.diff("run.json").changes[0].what == "drifted"
+    drifted = verdicts(run)
     assert drifted["deployed", "output"] == "drifted"
     assert "broken" not in drifted.values()
 
@@ -59,3 +62,5 @@ def test_a_team_gates_its_own_layer(cli):
     output = cli("diff")
     assert r"reason: [bold]faster\x1b[2J" in output
     assert output.splitlines()[3].endswith("loosened")
+    fidelity.rename(options["subject"], write_layer(name="other.py"))
+    assert fidelity.diff(1).reason.startswith("revision 2: [bold]faster")

@@ -286,3 +286,22 @@ def test_a_forward_slip_that_only_gradients_show_is_still_placed_forward():
     text = verdict(port, model, np.random.default_rng(0).random((4, 6), "f"))
     assert " gradient, on cpu" in text
     assert "they part at 1; " in text
+
+
+def test_a_shortcut_added_before_a_bias_is_not_counted_as_the_modules_error():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.mix, self.head = nn.LayerNorm(6), nn.Linear(6, 6), nn.Linear(6, 2)
+
+        def forward(self, x):
+            return self.head((x + self.mix(self.norm(x))).mean(0))
+
+    def port(p, x):
+        normed = jax.nn.standardize(x) * p["norm.weight"] + p["norm.bias"]
+        x = x + normed @ p["mix.weight"].T * 1.001 + p["mix.bias"]
+        return x.mean(0) @ p["head.weight"].T + p["head.bias"]
+
+    x = np.random.default_rng(0).standard_normal((5, 6), np.float32)
+    with pytest.raises(AssertionError, match=r"difference is 0\.000\d+ there"):
+        fidelity.assert_agree(("jax", port), scrambled(Block()), x)

@@ -1,11 +1,13 @@
 """Wrong ports that could slip past a lenient reading of ties, names or imports."""
 
+import jax
 import numpy as np
 import pytest
 import torch
 
 import fidelity
 from fidelity.backends import load, siblings
+from fidelity.search.plan import Task, run_task
 
 HALVES, TIED = np.float32([0.5, 1.5, 2.5, 3.2]), np.float32([[1, 7, 7, 0], [1, 2, 3, 0]])
 
@@ -32,6 +34,44 @@ def test_only_an_index_that_could_name_a_tied_value_is_excused():
             in_torch(port(wrong), lambda x: x.argmax(1), TIED)
     with pytest.raises(AssertionError, match="only at a tie"):
         in_torch(lambda x: x >= 1, lambda x: x > 1, TIED)
+
+
+def test_a_jax_port_is_judged_as_it_is_given():
+    def port(x):
+        return (x + 1e5) - 1e5  # which XLA rewrites as x
+
+    def agree(function):
+        fidelity.assert_agree(("jax", function), ("torch", lambda x: x * 1), HALVES)
+
+    agree(jax.jit(port))
+    with pytest.raises(AssertionError, match=r"(?s)float32 eager.*it holds under jit"):
+        agree(port)
+    with jax.disable_jit():
+        agree(lambda x: x * 1)
+
+
+@pytest.mark.parametrize("jit", [True, False])
+def test_an_operation_says_whether_it_is_jitted(jit):
+    suite = fidelity.Operation(
+        "shift",
+        subject=("jax", lambda x: (x + 1e5) - 1e5),
+        reference=("torch", lambda x: x * 1),
+        inputs={"x": fidelity.Input("N")},
+        shapes=[{"N": 3}],
+        jit=jit,
+    )
+    (layout,) = suite.inputs.landmarks()
+    assert bool(run_task(suite, Task(layout, corpus=True)).failures) is not jit
+
+
+@pytest.mark.parametrize("framework", ["jax", "torch"])
+def test_a_port_that_raises_is_shown_its_line(framework):
+    def port(x):
+        return x * {}["gain"]
+
+    line = port.__code__.co_firstlineno + 1
+    with pytest.raises(AssertionError, match=rf"KeyError: 'gain'; see .*false_pass.py:{line}"):
+        fidelity.assert_agree((framework, port), ("torch", torch.sin), HALVES)
 
 
 def test_two_leaves_with_one_path_are_refused():
