@@ -292,16 +292,21 @@ def test_a_shortcut_added_before_a_bias_is_not_counted_as_the_modules_error():
     class Block(nn.Module):
         def __init__(self):
             super().__init__()
-            self.norm, self.mix, self.head = nn.LayerNorm(6), nn.Linear(6, 6), nn.Linear(6, 2)
+            self.norm, self.head = nn.LayerNorm(4), nn.Linear(4, 2)
+            self.attn = nn.MultiheadAttention(4, 1, batch_first=True)
 
         def forward(self, x):
-            return self.head((x + self.mix(self.norm(x))).mean(0))
+            n = self.norm(x)
+            return self.head((x + self.attn(n, n, n, need_weights=False)[0]).mean(1))
 
     def port(p, x):
-        normed = jax.nn.standardize(x) * p["norm.weight"] + p["norm.bias"]
-        x = x + normed @ p["mix.weight"].T * 1.001 + p["mix.bias"]
-        return x.mean(0) @ p["head.weight"].T + p["head.bias"]
+        n = jax.nn.standardize(x) * p["norm.weight"] + p["norm.bias"]
+        q, k, v = jnp.split(n @ p["attn.in_proj_weight"].T + p["attn.in_proj_bias"], 3, -1)
+        mixed = jax.nn.softmax(q @ k.mT / 2.01) @ v
+        x = x + mixed @ p["attn.out_proj.weight"].T + p["attn.out_proj.bias"]
+        return x.mean(1) @ p["head.weight"].T + p["head.bias"]
 
-    x = np.random.default_rng(0).standard_normal((5, 6), np.float32)
-    with pytest.raises(AssertionError, match=r"difference is 0\.000\d+ there"):
+    x = np.random.default_rng(0).standard_normal((2, 5, 4), np.float32)
+    with pytest.raises(AssertionError, match=r"(?s)they part at attn.*is \S+ there") as error:
         fidelity.assert_agree(("jax", port), scrambled(Block()), x)
+    assert float(str(error.value).split(" there")[0].split()[-1]) < 1e-3
