@@ -174,8 +174,10 @@ class Evaluation:
             if self.platform == "cpu":
                 on_cpu = functools.partial(direct.overlap, precision=self._precision)
                 return (on_cpu if method == "direct" else spectral.overlap)(x, y, lead)
+            if method == "spectral":
+                return fourier.overlap(x, y, lead)
             plain = functools.partial(direct.plain_slide, precision=self._precision)
-            return direct.overlap_of(plain if method == "direct" else fourier.slide, x, y, lead)
+            return direct.overlap_of(plain, x, y, lead)
 
         def transformed(x: jax.Array, y: jax.Array) -> jax.Array:
             if self.devices == 1:

@@ -1,4 +1,9 @@
-"""The spectral method on a GPU: real FFTs, with no loop. Blocks of time count as more batch."""
+"""The spectral method on a GPU: real FFTs, with no loop. Blocks of time count as more batch.
+
+The convolution and its gradients transform their operands alike, so that XLA does each only once.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,25 +13,53 @@ SPECTRUM = 2**24
 """Past this many numbers in the transformed taps, time is cut into blocks to keep them few."""
 
 
+class _Blocks(NamedTuple):
+    number: int
+    steps: int
+    size: int
+    """Of a transform, which holds a block's steps and the lags before them."""
+
+    @classmethod
+    def of(cls, steps: int, lags: int, synapses: int) -> "_Blocks":
+        size = -(-(steps + lags - 1) // 32) * 32
+        if size * synapses > SPECTRUM:
+            size = min(size, max(64, 1 << (5 * lags // 2).bit_length()))
+        return cls(-(-steps // (size - lags + 1)), size - lags + 1, size)
+
+    def spectra(self, x: jax.Array, lead: int, length: int) -> jax.Array:
+        """`[frequency, block, ...]`, of `length` steps a block. `x` follows `lead` zeros."""
+        x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        if self.number == 1:
+            windows = jnp.pad(x, ((lead, 0), (0, 0), (0, 0)))[:, None]
+        else:
+            end = (self.number - 1) * self.steps + length - lead - len(x)
+            padded = jnp.pad(x, ((lead, end), (0, 0), (0, 0)))
+            windows = padded[np.arange(length)[:, None] + self.steps * np.arange(self.number)]
+        return jnp.fft.rfft(windows, self.size, axis=0)
+
+    def mixed(self, axes: str, a: jax.Array, b: jax.Array) -> jax.Array:
+        product = jnp.einsum(axes, a, b, precision=jax.lax.Precision.HIGHEST)
+        return jnp.fft.irfft(product, self.size, axis=0)
+
+
 def slide(x: jax.Array, taps: jax.Array, pads: tuple[int, int], backward: bool) -> jax.Array:
     """As `direct.slide`."""
-    taps = taps[::-1].swapaxes(1, 2) if backward else taps
-    lags, (_, batch, inputs), outputs = len(taps), x.shape, taps.shape[2]
-    steps = len(x) + sum(pads) - lags + 1
-    size = -(-(steps + lags - 1) // 32) * 32
-    if size * inputs * outputs > SPECTRUM:
-        size = min(size, max(64, 1 << (5 * lags // 2).bit_length()))
-    block = size - lags + 1
-    blocks = -(-steps // block)
-
-    wide = jnp.promote_types(x.dtype, jnp.float32)
-    end = blocks * block + lags - 1 - pads[0] - len(x)
-    padded = jnp.pad(x.astype(wide), ((pads[0], end), (0, 0), (0, 0)))
-    if blocks == 1:
-        windows = padded[:, None]
+    steps = len(x) + sum(pads) - len(taps) + 1
+    blocks = _Blocks.of(steps, len(taps), taps[0].size)
+    windows = blocks.spectra(x, pads[0], blocks.size)
+    filters = jnp.fft.rfft(taps.astype(windows.real.dtype), blocks.size, axis=0)
+    if backward:
+        y = blocks.mixed("fnbo,fio->fnbi", windows, filters.conj())[: blocks.steps]
     else:
-        windows = padded[np.arange(size)[:, None] + block * np.arange(blocks)]
-    pair = jnp.fft.rfft(windows, axis=0), jnp.fft.rfft(taps.astype(wide), size, axis=0)
-    mixed = jnp.einsum("fnbi,fio->fnbo", *pair, precision=jax.lax.Precision.HIGHEST)
-    y = jnp.fft.irfft(mixed, size, axis=0)[lags - 1 :]
-    return y.swapaxes(0, 1).reshape(-1, batch, outputs)[:steps].astype(x.dtype)
+        y = blocks.mixed("fnbi,fio->fnbo", windows, filters)[len(taps) - 1 :]
+    return y.swapaxes(0, 1).reshape(-1, *y.shape[2:])[:steps].astype(x.dtype)
+
+
+def overlap(x: jax.Array, y: jax.Array, lead: int) -> jax.Array:
+    """As `direct.overlap`."""
+    lags = len(x) + lead - len(y) + 1
+    blocks = _Blocks.of(len(y), lags, x.shape[2] * y.shape[2])
+    pair = blocks.spectra(x, lead, blocks.size).conj(), blocks.spectra(y, 0, blocks.steps)
+    # `x` starts `lags - 1` steps early, so all lags but the last have wrapped round to the end.
+    taps = blocks.mixed("fnbi,fnbo->fio", *pair)
+    return jnp.concatenate([taps[blocks.size - lags + 1 :], taps[:1]]).astype(x.dtype)

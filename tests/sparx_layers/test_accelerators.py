@@ -55,6 +55,13 @@ def test_the_layers_program_has_no_loop_and_no_tf32(method, platform):
     assert_no_cpu_form(lowered(functools.partial(layer, sigma=0), params, x, platform=platform))
 
 
+def test_a_step_transforms_each_operand_and_result_once():
+    x, params = arrays(40, (2,), 4, 5, 24)
+    with forms_of("cuda"):
+        program = jax.jit(functools.partial(step, method="spectral")).lower(params, x, 0.5)
+    assert program.compile().as_text().count("fft_type=") == 6
+
+
 def test_tf32_is_used_only_when_asked_for():
     x, params = arrays(20, (2,), 4, 5, 24)
     asked = lowered(
