@@ -292,14 +292,15 @@ def test_a_shortcut_added_before_a_bias_is_not_counted_as_the_modules_error():
     class Block(nn.Module):
         def __init__(self):
             super().__init__()
-            self.norm, self.head = nn.LayerNorm(4), nn.Linear(4, 2)
+            self.first, self.norm, self.head = nn.Linear(4, 4), nn.LayerNorm(4), nn.Linear(4, 2)
             self.attn = nn.MultiheadAttention(4, 1, batch_first=True)
 
         def forward(self, x):
-            n = self.norm(x)
+            n = self.norm(x := self.first(x).relu())
             return self.head((x + self.attn(n, n, n, need_weights=False)[0]).mean(1))
 
     def port(p, x):
+        x = jax.nn.relu(x @ p["first.weight"].T + p["first.bias"])
         n = jax.nn.standardize(x) * p["norm.weight"] + p["norm.bias"]
         q, k, v = jnp.split(n @ p["attn.in_proj_weight"].T + p["attn.in_proj_bias"], 3, -1)
         mixed = jax.nn.softmax(q @ k.mT / 2.01) @ v
