@@ -29,6 +29,8 @@ from fidelity.errors import CannotJudge
 T = TypeVar("T")
 
 MOST_CACHED_FILES = 5000
+MOST_GROWTH = 10**9
+"""A worker whose memory has grown by more bytes is replaced between tasks."""
 
 
 class Workers:
@@ -52,7 +54,6 @@ class Workers:
     def __enter__(self) -> Self:
         self._stack = ExitStack()
         self._stack.enter_context(warnings.catch_warnings())
-        # loky replaces a worker whose memory has grown, between tasks, which is what we want.
         warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while some jobs")
         self._notices = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
         self._pool = loky.ProcessPoolExecutor(
@@ -118,6 +119,8 @@ def variables(place: Place) -> dict[str, str]:
     # An executable is only good on the processor that it was compiled for.
     compiled = cache / f"xla-{hashlib.sha256(environment.processor().encode()).hexdigest()[:8]}"
     return {
+        # loky's own 300 MB is less than the frameworks take, so it kept replacing fresh workers.
+        "LOKY_MAX_MEMORY_LEAK_SIZE": str(MOST_GROWTH),
         "OMP_NUM_THREADS": "1",
         "MKL_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
