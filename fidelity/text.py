@@ -21,6 +21,8 @@ def count(number: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     """`text` on one line, with every character that a terminal or XML would act on spelt out."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -150,7 +150,7 @@ def run(function: Callable[..., Any], call: Call) -> Answer:
     arrays, notes = operands(call), []
     dtypes = [array.dtype for array in arrays]
     with placed(call.place), jax.enable_x64(_is_wide(arrays, dtypes)):
-        if call.jit and jax.config.jax_disable_jit:
+        if call.jit and jax.config.values["jax_disable_jit"]:
             notes.append("ran without jit, which is disabled")
         elif call.jit:
             try:

@@ -61,8 +61,8 @@ class Domain:
 
     def ladder(self, mode: str) -> Sequence[Layout]:
         """Ever larger layouts, to show how a difference grows."""
-        ends = np.sort([self.spans[:, 0], self.largest], axis=0)
-        steps = np.geomspace(*ends, 4).round().astype(int)
+        low, high = np.sort([self.spans[:, 0], np.array(self.largest)], axis=0)
+        steps = np.geomspace(low, high, 4).round().astype(int)
         return [Layout(mode, self.target, shape) for shape in _distinct(steps)]
 
     def sample(self, layout: Layout, seed: Sequence[int]) -> Case:

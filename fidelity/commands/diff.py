@@ -25,7 +25,6 @@ def diff(a: Side | None = None, b: Side | None = None, *, ledger: PathLike | Non
     def revisions() -> list[Revision]:
         return store.for_reading(None if ledger is None else Path(ledger)).revisions
 
-    @functools.cache
     def load(side: Side) -> tuple[str, Revision | Run]:
         if not str(side).isdecimal():
             return str(side), read_saved(Path(str(side)))

@@ -189,28 +189,29 @@ def test_the_audits_counterexamples_can_be_replayed(site, page, cli):
     assert "breaking a claimed bound of 2.4e-7 in the gaussian output" in output
 
 
-def test_a_self_tests_misses_lead(tmp_path, page):
+def test_a_self_tests_misses_lead(tmp_path, page, team):
     test = SelfTest.model_validate_json((ROOT / "ledger" / "results" / "selftest.json").read_text())
     missed = next(t for t in test.trials if t.role == "defect").model_copy(
         update={"caught_by": None}
     )
     file = tmp_path / "weak.json"
     file.write_text(test.model_copy(update={"trials": [*test.trials, missed]}).model_dump_json())
-    page.goto(fidelity.report(tmp_path / "site", [file]).as_uri())
+    page.goto(fidelity.report(tmp_path / "site", [file], ledger=team / "ledger").as_uri())
     expect(page.locator(".failure")).to_contain_text(f"{missed.name}” was MISSED")
 
 
-def test_a_saved_run_can_publish_no_other_file(tmp_path, failed_run):
+def test_a_saved_run_can_publish_no_other_file(tmp_path, failed_run, team):
     secret = tmp_path / "0123abcd.npz"
     secret.write_text("private")
     run = tmp_path / "run.json"
     run.write_text(failed_run.model_dump_json().replace('"file":null', f'"file":"{secret}"'))
-    site = fidelity.report(tmp_path / "site", [run]).parent
+    site = fidelity.report(tmp_path / "site", [run], ledger=team / "ledger").parent
     assert not (site / secret.name).exists()
     assert "was not beside the saved run" in (site / "index.html").read_text()
 
 
-def test_a_report_imports_no_framework_and_overwrites_only_its_own_pages(cli, tmp_path):
+def test_a_report_imports_no_framework_and_overwrites_only_its_own_pages(cli, tmp_path, team):
+    shutil.copytree(team / "ledger", "ledger")
     imports = cli("report", "--out", "site", env={"PYTHONPROFILEIMPORTTIME": "1"}).split()
     assert "jinja2" in imports
     assert not {"jax", "torch"} & set(imports)
