@@ -84,7 +84,8 @@ class Ledger:
             head = ledger._read_head()
             for number in range(1, ledger._last_number() + 1):
                 ledger.extend(ledger._read_revision(number))
-            ledger._verify_head(head or ledger._read_head())
+            if head or not ledger._read_head():  # else a first record has begun meanwhile
+                ledger._verify_head(head)
             ledger._verify_witnesses()
             if (path / "README.md").exists():
                 ledger._read(path / "README.md")

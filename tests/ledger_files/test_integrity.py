@@ -130,6 +130,17 @@ def test_two_writers_both_land_while_a_reader_looks_on(tmp_path):
     assert sorted(r.reason for r in Ledger.open(tmp_path).revisions) == ["a"] * 10 + ["b"] * 10
 
 
+@pytest.mark.parametrize("seen", [0, 1])
+def test_a_first_record_during_a_read_is_no_damage(tmp_path, monkeypatch, seen):
+    def listing(ledger):
+        monkeypatch.undo()
+        add(tmp_path, "meanwhile")
+        return seen
+
+    monkeypatch.setattr(Ledger, "_last_number", listing)
+    assert len(Ledger.open(tmp_path).revisions) == seen
+
+
 def test_the_shipped_ledger_is_small_current_and_valid():
     shipped = Ledger.open(ROOT / "ledger")
     assert sum(file.stat().st_size for file in shipped.path.rglob("*")) < 5e6
