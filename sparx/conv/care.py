@@ -55,16 +55,19 @@ def reached_steps(
             active, width = active[step:] | active[:-step], width + step
         return active
 
-    def by_synapse(y: jax.Array) -> jax.Array:
+    def by_synapse(turn: int | jax.Array, y: jax.Array) -> jax.Array:
+        active = x != jnp.asarray(turn, x.dtype)  # 0, but XLA cannot lift this out of the loop
         synapses = (joined.T if backward else joined).astype(jnp.float32)
-        paths = jnp.tensordot(reach(x != 0).astype(jnp.float32), synapses, 1, precision="highest")
+        paths = jnp.tensordot(reach(active).astype(jnp.float32), synapses, 1, precision="highest")
         return jnp.where(paths > 0, y, 0)
 
     joined = jnp.abs(taps).max(0) != 0
     if not branches:
-        return by_synapse(y)
+        return by_synapse(0, y)
     steps = reach(_sizes(x)[:, :, None] != 0)
-    return jax.lax.cond(joined.all(), lambda y: y, by_synapse, jnp.where(steps, y, 0))
+    # At most one turn. A branch would copy `y` when it has nothing to do.
+    turns = (~joined.all()).astype(jnp.int32)
+    return jax.lax.fori_loop(0, turns, by_synapse, jnp.where(steps, y, 0))
 
 
 def meetings(x: jax.Array, y: jax.Array, lead: int, loops: bool) -> tuple[jax.Array, jax.Array]:

@@ -11,7 +11,9 @@ from sparx.conv.cost import even_parts
 UNROLLED = 16
 """Inputs that are added in one pass over the output. XLA does not vectorise 9 to 15 of them."""
 RUN = 4096
-"""About how many values a synapse reads at a stretch, so that one pass stays in the cache."""
+"""The most values that a synapse reads at a stretch, so that one pass stays in the cache."""
+SHORT_RUN = 512
+"""With this few, a pass's inputs fit the first-level cache. It pays if many outputs read them."""
 
 
 def as_convolution(
@@ -47,7 +49,8 @@ def deliver(
     small = x.size * outputs <= 50_000
     unrolled = min(inputs, UNROLLED) if small else UNROLLED // (1 + (inputs <= UNROLLED))
     passes = max(-(-inputs // unrolled), 1 if small else 2)
-    chunks, rows = even_parts(batch, max(1, RUN // steps))
+    most = max(1, (SHORT_RUN if outputs >= 128 else RUN) // steps)
+    chunks, rows = even_parts(batch, 1 << most.bit_length() - 1)  # which keeps the reads aligned
     spare = passes * unrolled - inputs
 
     def by_pass(synapses: jax.Array) -> jax.Array:

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from flax.typing import Dtype
 
 from sparx.nn.arguments import working_dtype
-from sparx.platforms import looped_on_cpu
 
 
 class BatchNorm(nn.Module):
@@ -29,42 +28,22 @@ class BatchNorm(nn.Module):
         running_var = self.variable("batch_stats", "var", jnp.ones, shape, held)
         dtype = working_dtype(x.dtype, scale.dtype)
         mean, var = jnp.asarray(running_mean.value, dtype), jnp.asarray(running_var.value, dtype)
-        if train:
-            weight = (jnp.ones(x.shape[:2]) if real is None else real).astype(dtype)
-            count = weight.sum()
-            batch_mean, batch_var = looped_on_cpu(_moments, x.astype(dtype), weight / count)
-            if not self.is_initializing():
-                unbiased = batch_var * count / jnp.maximum(count - 1, 1)
-                running_mean.value = self.momentum * mean + (1 - self.momentum) * batch_mean
-                running_var.value = self.momentum * var + (1 - self.momentum) * unbiased
-            mean, var = batch_mean, batch_var
-        gain = scale.astype(dtype) / jnp.sqrt(var + self.epsilon)
 
-        operands = x.astype(dtype), mean, gain, bias.astype(dtype)
-        return looped_on_cpu(_normalised, *operands).astype(x.dtype)
+        def kept(values: jax.Array) -> jax.Array:
+            return values if real is None else jnp.where(real[:, :, None], values, 0)
 
+        def average(values: jax.Array) -> jax.Array:
+            return values.sum(1).sum(0) / count
 
-# On a CPU these go a step at a time, which avoids several temporaries as large as x.
-
-
-def _normalised(
-    loops: bool, x: jax.Array, mean: jax.Array, gain: jax.Array, bias: jax.Array
-) -> jax.Array:
-    def normalise(now: jax.Array) -> jax.Array:
-        return (now - mean[None]) * gain[None] + bias[None]
-
-    return jax.lax.map(jax.checkpoint(normalise), x) if loops else jax.vmap(normalise)(x)
-
-
-def _moments(loops: bool, x: jax.Array, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
-    def total(centre: jax.Array, power: int) -> jax.Array:
-        def term(now: jax.Array, share: jax.Array) -> jax.Array:
-            return share[:, None] * (now - centre[None]) ** power
-
-        if not loops:
-            return jax.vmap(term)(x, weight).sum((0, 1))
-        add = jax.checkpoint(lambda sums, each: (sums + term(*each), None))
-        return jax.lax.scan(add, jnp.zeros_like(x[0]), (x, weight))[0].sum(0)
-
-    mean = total(jnp.zeros_like(x[0, 0]), 1)
-    return mean, total(mean, 2)
+        # Each array is made from the last alone, so that XLA can write one over the other.
+        count = jnp.asarray(x.shape[0] * x.shape[1] if real is None else real.sum(), dtype)
+        values = kept(x.astype(dtype))
+        centre = average(values) if train else mean
+        centred = kept(values - centre[None, None])
+        spread = average(centred * centred) if train else var
+        if train and not self.is_initializing():
+            unbiased = spread * count / jnp.maximum(count - 1, 1)
+            running_mean.value = self.momentum * mean + (1 - self.momentum) * centre
+            running_var.value = self.momentum * var + (1 - self.momentum) * unbiased
+        gain = scale.astype(dtype) / jnp.sqrt(spread + self.epsilon)
+        return (centred * gain[None, None] + bias.astype(dtype)[None, None]).astype(x.dtype)
