@@ -12,7 +12,8 @@ import numpy as np
 
 from fidelity.backends import limits
 from fidelity.backends.call import Answer, Call, Fault, Watch, is_float, summary
-from fidelity.backends.rounding import EPSILON, Rule, Step
+from fidelity.backends.floats import EPSILON
+from fidelity.backends.rounding import Rule, Step
 from fidelity.backends.siblings import make_importable
 from fidelity.backends.trees import map_leaves
 

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fidelity.backends.call import TF32, UNIT, Answer, Arrays, Defect, Watch
+from fidelity.backends.floats import EPSILON, LIMITS, ROUNDING, as_meant, has_digits
 from fidelity.backends.pieces import piecewise
 
 Error = np.ndarray | None
@@ -21,15 +22,6 @@ Kind = Literal["jump", "select", "switch", "pointwise", "sum", "other"]
 """jump: constant between jumps, as a comparison or floor is. select: moves or picks values without
 rounding. switch: `where`. sum: adds up its operands' elements, or their products."""
 
-LIMITS = {  # the largest finite value, the smallest normal one, and the most that underflow loses
-    "float16": (65504.0, 2.0**-14, 2.0**-24),
-    "bfloat16": (2.0**128 - 2.0**120, 2.0**-126, 2.0**-126),
-    "float32": (2.0**128 - 2.0**104, 2.0**-126, 2.0**-126),
-    "float64": (float(np.finfo(float).max), 2.0**-1022, 2.0**-1022),
-}
-ROUNDING = UNIT | {half: UNIT[half] / 4 for half in ("float16", "bfloat16")}
-"""What one operation counts as. In half precision, libraries work in float32 and round once."""
-EPSILON = 2 * UNIT["float64"]
 CEILING = 16
 """How many times its estimate an error may be. A sum of n terms counts n / CEILING roundings."""
 SETTINGS = Defect("settings", "", 0)
@@ -100,7 +92,7 @@ class Rule:
         if value.size == 1 and value.dtype.kind == "f":
             number = value.item()
             if abs(number) != EPSILON:
-                number = _as_meant(number, self.watch.dtype)
+                number = as_meant(number, self.watch.dtype)
             elif not self.literal and self.watch.dtype != "float64":
                 number, self.asks_epsilon = math.copysign(2 * UNIT[self.watch.dtype], number), True
             if math.isfinite(number):
@@ -355,20 +347,3 @@ def _damaged(result: np.ndarray, defect: Defect) -> np.ndarray:
         fraction, power = np.frexp(result)
         return np.asarray(np.ldexp(np.round(fraction / defect.size) * defect.size, power))
     return np.where(np.abs(result) < defect.size, 0, result)  # a cut flushes every value
-
-
-@functools.lru_cache(maxsize=4096)
-def _as_meant(number: float, dtype: str) -> float:
-    """A limit from float64's `finfo` would be that of the user's dtype in a real run."""
-    largest, smallest, _ = LIMITS[dtype]
-    if 0.25 < abs(number) / LIMITS["float64"][0] <= 1:
-        return number / LIMITS["float64"][0] * largest
-    if abs(number) == LIMITS["float64"][1]:
-        return math.copysign(smallest, number)
-    short = float(f"{number:.4g}")  # float32(0.1) is 0.1
-    return short if dtype != "float64" and float(np.float32(short)) == number else number
-
-
-def has_digits(size: np.ndarray, digits: int) -> np.ndarray:
-    scaled = size / 10 ** (np.floor(np.log10(size)) + 1 - digits)
-    return np.abs(scaled - np.rint(scaled)) < 10.0 ** (digits - 14)

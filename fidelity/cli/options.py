@@ -12,9 +12,12 @@ def _option(flag: str, metavar: str, text: str, **limits: Any) -> Any:
     return Option(flag, metavar=metavar, help=text, show_default=False, **limits)
 
 
-Suite = Annotated[str | None, _option("--suite", "NAME", "Only this suite, or the one in FILE.py.")]
+# Lists, so that a second one is seen and refused. It would silently replace the first.
+Suite = Annotated[
+    list[str] | None, _option("--suite", "NAME", "Only this suite, or the one in FILE.py.")
+]
 Subject = Annotated[
-    str | None,
+    list[str] | None,
     _option("--subject", "SPEC", "A built-in one, jax:FILE.py:FUNCTION or torch:FILE.py:FUNCTION."),
 ]
 Ledger = Annotated[

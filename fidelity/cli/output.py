@@ -16,6 +16,7 @@ _FORMATS = {
     "markdown": ci.summary,
     "junit": ci.junit,
 }
+_SINGLE = ("suite", "subject")
 
 
 def run_command(name: str, options: dict[str, Any]) -> None:
@@ -23,21 +24,28 @@ def run_command(name: str, options: dict[str, Any]) -> None:
     files = {kind: file for kind in _FORMATS if (file := options.pop(kind, None))}
     tables = options.pop("tables", False)
     save = functools.partial(_save, files)
-    command = functools.partial(getattr(fidelity, name), **options)
+    command = getattr(fidelity, name)
     if name == "diff":
-        result = command()
+        result = command(**options)
     else:
         # Written first, so that a bad path shows at once and a killed run leaves no stale pass.
         save(Run(command=name, error="the run did not finish"))
         try:
+            options |= {key: _one(key, options[key]) for key in _SINGLE if key in options}
             with terminal.progress_bar() as progress:
-                result = command(progress=progress)
+                result = command(**options, progress=progress)
         except CannotJudge as error:
             save(Run(command=name, error=str(error).encode(errors="replace").decode()))
             raise
     save(result)
     terminal.show(result, tables)
     sys.exit(0 if isinstance(result, Diff) or result.passed else 1)
+
+
+def _one(option: str, given: list[str] | None) -> str | None:
+    if given and len(set(given)) > 1:
+        raise CannotJudge(f"--{option} takes one; run the command for each of {', '.join(given)}")
+    return given[0] if given else None
 
 
 def _save(files: dict[str, Path], result: Any) -> None:

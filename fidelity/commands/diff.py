@@ -25,23 +25,24 @@ def diff(a: Side | None = None, b: Side | None = None, *, ledger: PathLike | Non
     def revisions() -> list[Revision]:
         return store.for_reading(None if ledger is None else Path(ledger)).revisions
 
-    def load(side: Side) -> tuple[str, Revision | Run]:
-        if not str(side).isdecimal():
-            return str(side), read_saved(Path(str(side)))
-        known = revisions()
-        if not 1 <= int(str(side)) <= len(known):
+    @functools.cache
+    def load(side: str) -> tuple[str, Revision | Run]:
+        if not side.isdecimal():
+            return side, read_saved(Path(side))
+        known, number = revisions(), int(side)
+        if not 1 <= number <= len(known):
             raise CannotJudge(f"there is no revision {side}; the ledger has 1 to {len(known)}")
-        return f"revision {int(str(side))}", known[int(str(side)) - 1]
+        return f"revision {number}", known[number - 1]
 
-    if a is None or b is None:
-        only, b = b if a is None else a, len(revisions())
-        a = max(1, b - 1) if only is None else only
-        if isinstance(load(a)[1], Run):
-            a, b = b, a
-    found = between(*load(a), *load(b))
-    if str(a).isdecimal() and str(b).isdecimal():
-        steps = revisions()[slice(*sorted((int(str(a)), int(str(b)))))]
-        if steps and steps != [load(b)[1]]:
+    given = [str(side) for side in (a, b) if side is not None]
+    if len(given) < 2:
+        only, newest = given[0] if given else str(max(1, len(revisions()) - 1)), len(revisions())
+        given = [str(newest), only] if isinstance(load(only)[1], Run) else [only, str(newest)]
+    before, after = given
+    found = between(*load(before), *load(after))
+    if before.isdecimal() and after.isdecimal():
+        steps = revisions()[slice(*sorted((int(before), int(after))))]
+        if steps and steps != [load(after)[1]]:
             reason = "; ".join(f"revision {each.number}: {each.reason}" for each in steps)
             return found.model_copy(update={"reason": reason})
     return found

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fidelity.backends.rounding import has_digits
+from fidelity.backends.floats import has_digits
 
 
 class Unshared(NamedTuple):

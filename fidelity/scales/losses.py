@@ -3,7 +3,7 @@
 import numpy as np
 
 from fidelity.backends.call import UNIT, Arrays
-from fidelity.backends.rounding import LIMITS
+from fidelity.backends.floats import LIMITS
 from fidelity.errors import attempt
 from fidelity.scales.reference import LIFTED_UNIT, LONG, Reference, gap, nudged
 

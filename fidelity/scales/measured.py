@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fidelity.backends.call import Answer, Arrays
+from fidelity.backends.floats import LIMITS
 from fidelity.backends.pieces import Lazy, piecewise
-from fidelity.backends.rounding import CEILING, LIMITS, SETTINGS
+from fidelity.backends.rounding import CEILING, SETTINGS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
 from fidelity.errors import CannotJudge, attempt

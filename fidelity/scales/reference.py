@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fidelity.backends.call import UNIT, Answer, Arrays, Call, Watch, is_float, summary
+from fidelity.backends.floats import LIMITS, ROUNDING
 from fidelity.backends.pieces import Lazy, piecewise
-from fidelity.backends.rounding import CEILING, LIMITS, ROUNDING
+from fidelity.backends.rounding import CEILING
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case
 from fidelity.errors import CannotJudge, attempt

@@ -119,7 +119,7 @@ def variables(place: Place) -> dict[str, str]:
     # An executable is only good on the processor that it was compiled for.
     compiled = cache / f"xla-{hashlib.sha256(environment.processor().encode()).hexdigest()[:8]}"
     return {
-        # loky's own 300 MB is less than the frameworks take, so it kept replacing fresh workers.
+        # loky's default of 300 MB is less than importing the frameworks takes.
         "LOKY_MAX_MEMORY_LEAK_SIZE": str(MOST_GROWTH),
         "OMP_NUM_THREADS": "1",
         "MKL_NUM_THREADS": "1",

@@ -27,7 +27,7 @@ class _Blocks(NamedTuple):
         return cls(-(-steps // (size - lags + 1)), size - lags + 1, size)
 
     def spectra(self, x: jax.Array, lead: int, length: int) -> jax.Array:
-        """`[frequency, block, ...]`, of `length` steps a block. `x` follows `lead` zeros."""
+        """`[frequency, block, ...]`, of at most `length` steps each. `x` follows `lead` zeros."""
         x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
         if self.number == 1:
             windows = jnp.pad(x, ((lead, 0), (0, 0), (0, 0)))[:, None]
@@ -59,7 +59,5 @@ def overlap(x: jax.Array, y: jax.Array, lead: int) -> jax.Array:
     """As `direct.overlap`."""
     lags = len(x) + lead - len(y) + 1
     blocks = _Blocks.of(len(y), lags, x.shape[2] * y.shape[2])
-    pair = blocks.spectra(x, lead, blocks.size).conj(), blocks.spectra(y, 0, blocks.steps)
-    # `x` starts `lags - 1` steps early, so all lags but the last have wrapped round to the end.
-    taps = blocks.mixed("fnbi,fnbo->fio", *pair)
-    return jnp.concatenate([taps[blocks.size - lags + 1 :], taps[:1]]).astype(x.dtype)
+    pair = blocks.spectra(x, lead, blocks.size), blocks.spectra(y, 0, blocks.steps).conj()
+    return blocks.mixed("fnbi,fnbo->fio", *pair)[:lags][::-1].astype(x.dtype)

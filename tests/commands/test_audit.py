@@ -5,7 +5,7 @@ from support import write_layer
 
 import fidelity
 from fidelity.cases.case import Target
-from fidelity.commands.audit import wilson
+from fidelity.commands.findings import wilson
 from fidelity.ledger import policy, store
 from fidelity.text import rounded_up
 

@@ -97,6 +97,8 @@ def test_a_subject_that_cannot_run_is_not_judged(cli, source, message):
     ("words", "message"),
     [
         (["--suite", "dense"], "there is no suite 'dense'"),
+        (["--suite", "absent", "--suite", "neurons"], "--suite takes one"),
+        (["--subject", "dcls", "--subject", "sparx"], "each of dcls, sparx"),
         (["--subject", "mine.py"], "jax:FILE.py:FUNCTION"),
         (["--subject", "jax:absent.py:layer"], "absent.py does not exist"),
         (["--ledger", "nowhere"], "there is no ledger at nowhere"),

@@ -14,7 +14,8 @@ import torch
 from fidelity import environment
 from fidelity.backends import torch_run
 from fidelity.backends.call import Answer, Call, Place
-from fidelity.backends.rounding import CEILING, LIMITS
+from fidelity.backends.floats import LIMITS
+from fidelity.backends.rounding import CEILING
 from fidelity.backends.subject import Source, Subject
 from fidelity.cases.case import Case, Layout, Target
 from fidelity.cases.files import CaseFile

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fidelity.backends.call import ON_CPU, Answer, Arrays, Watch
-from fidelity.backends.rounding import LIMITS
+from fidelity.backends.floats import LIMITS
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
 from fidelity.scales.reference import gap

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fidelity.backends.call import ON_CPU, Answer, Call
-from fidelity.backends.rounding import CEILING, LIMITS
+from fidelity.backends.floats import LIMITS
+from fidelity.backends.rounding import CEILING
 from fidelity.backends.subject import Subject
 from fidelity.cases.case import Case, Target
 from fidelity.scales import measured
