@@ -1,4 +1,4 @@
-"""The one error that the harness raises on purpose."""
+"""The one error that the harness raises on purpose, and two rules about it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,3 +17,10 @@ def attempt() -> Iterator[None]:
         raise
     except Exception:
         return
+
+
+def only_one(flag: str, given: list[str] | None) -> str | None:
+    """The value of an option that says what to judge. A second would silently replace the first."""
+    if given and len(set(given)) > 1:
+        raise CannotJudge(f"{flag} takes one; run the command for each of {', '.join(given)}")
+    return given[0] if given else None

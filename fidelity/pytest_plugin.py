@@ -17,8 +17,12 @@ SHARED = "FIDELITY_PYTEST_FOLDER"
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("fidelity")
     group.addoption("--fidelity", action="store_true", help="add a test for each row of the gate")
-    group.addoption("--fidelity-suite", metavar="NAME", help="the same, for one suite or FILE.py")
-    group.addoption("--fidelity-subject", metavar="SPEC", help="the same, for one subject")
+    group.addoption(
+        "--fidelity-suite", metavar="NAME", action="append", help="the same, for a suite or FILE.py"
+    )
+    group.addoption(
+        "--fidelity-subject", metavar="SPEC", action="append", help="the same, for one subject"
+    )
     group.addoption("--fidelity-ledger", metavar="DIR", help="the ledger to judge against")
     group.addoption("--fidelity-skip", metavar="NAME", action="append", help="go without this")
     group.addoption("--fidelity-device", metavar="NAME", default="cpu", help="cpu or cuda")
@@ -46,12 +50,14 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
     from fidelity.backends.call import Place
     from fidelity.commands.choice import gates_to_check
     from fidelity.commands.gate import Selection
-    from fidelity.errors import CannotJudge
+    from fidelity.errors import CannotJudge, only_one
     from fidelity.search.run import load
     from fidelity.search.workers import Workers
 
     try:
-        chosen = option.fidelity_suite, option.fidelity_subject, option.fidelity_ledger
+        suite = only_one("--fidelity-suite", option.fidelity_suite)
+        subject = only_one("--fidelity-subject", option.fidelity_subject)
+        chosen = suite, subject, option.fidelity_ledger
         place = Place.of(option.fidelity_device, option.fidelity_precision)
         selection = Selection(*chosen, skip=option.fidelity_skip or (), place=place)
         gates, skipped = gates_to_check(selection)

@@ -12,7 +12,7 @@ def _option(flag: str, metavar: str, text: str, **limits: Any) -> Any:
     return Option(flag, metavar=metavar, help=text, show_default=False, **limits)
 
 
-# Lists, so that a second one is seen and refused. It would silently replace the first.
+# Lists, so that a second one can be refused.
 Suite = Annotated[
     list[str] | None, _option("--suite", "NAME", "Only this suite, or the one in FILE.py.")
 ]

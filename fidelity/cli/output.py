@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import fidelity
-from fidelity.errors import CannotJudge
+from fidelity.errors import CannotJudge, only_one
 from fidelity.ledger.changes import Diff
 from fidelity.ledger.run import Run
 from fidelity.reports import ci, terminal
@@ -31,7 +31,7 @@ def run_command(name: str, options: dict[str, Any]) -> None:
         # Written first, so that a bad path shows at once and a killed run leaves no stale pass.
         save(Run(command=name, error="the run did not finish"))
         try:
-            options |= {key: _one(key, options[key]) for key in _SINGLE if key in options}
+            options |= {k: only_one(f"--{k}", options[k]) for k in _SINGLE if k in options}
             with terminal.progress_bar() as progress:
                 result = command(**options, progress=progress)
         except CannotJudge as error:
@@ -40,12 +40,6 @@ def run_command(name: str, options: dict[str, Any]) -> None:
     save(result)
     terminal.show(result, tables)
     sys.exit(0 if isinstance(result, Diff) or result.passed else 1)
-
-
-def _one(option: str, given: list[str] | None) -> str | None:
-    if given and len(set(given)) > 1:
-        raise CannotJudge(f"--{option} takes one; run the command for each of {', '.join(given)}")
-    return given[0] if given else None
 
 
 def _save(files: dict[str, Path], result: Any) -> None:

@@ -11,7 +11,7 @@ from sparx.conv.cost import even_parts
 UNROLLED = 16
 """Inputs that are added in one pass over the output. XLA does not vectorise 9 to 15 of them."""
 RUN = 4096
-"""The most values that a synapse reads at a stretch, so that one pass stays in the cache."""
+"""Recordings are taken together up to this many values, so that one pass stays in the cache."""
 SHORT_RUN = 512
 """With this few, a pass's inputs fit the first-level cache. It pays if many outputs read them."""
 
@@ -50,7 +50,8 @@ def deliver(
     unrolled = min(inputs, UNROLLED) if small else UNROLLED // (1 + (inputs <= UNROLLED))
     passes = max(-(-inputs // unrolled), 1 if small else 2)
     most = max(1, (SHORT_RUN if outputs >= 128 else RUN) // steps)
-    chunks, rows = even_parts(batch, 1 << most.bit_length() - 1)  # which keeps the reads aligned
+    # A power of two divides the usual batches, and then keeps the reads aligned.
+    chunks, rows = even_parts(batch, 1 << most.bit_length() - 1)
     spare = passes * unrolled - inputs
 
     def by_pass(synapses: jax.Array) -> jax.Array:

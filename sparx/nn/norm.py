@@ -20,7 +20,7 @@ class BatchNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool, real: jax.Array | None = None) -> jax.Array:
-        """`real` `[T, B]` is False where `x` is only padding, which the statistics leave out."""
+        """`real` `[T, B]` is False on padding, which the statistics skip. It gives the bias."""
         shape, held = x.shape[-1:], working_dtype(self.param_dtype)
         scale = self.param("scale", nn.initializers.ones, shape, self.param_dtype)
         bias = self.param("bias", nn.initializers.zeros, shape, self.param_dtype)

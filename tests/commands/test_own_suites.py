@@ -54,7 +54,8 @@ def test_each_default_of_flax_is_a_real_mismatch(port, setting, tmp_path):
 
 def run_pytest(*words):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *words]
-    return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return done.stdout + done.stderr
 
 
 def test_from_init_to_a_regression(cli):
@@ -91,6 +92,11 @@ def test_the_plugin_costs_other_runs_no_framework(cli):
         "    assert not {'jax', 'torch', 'numpy'} & set(sys.modules)\n"
     )
     assert "1 passed" in run_pytest("-p", "no:hypothesispytest", "-p", "no:jaxtyping")
+
+
+def test_pytest_refuses_a_second_suite(cli):
+    words = ("--fidelity-suite", "absent", "--fidelity-suite", "neurons")
+    assert "takes one; run the command for each of absent, neurons" in run_pytest(*words)
 
 
 def square(subject=lambda x: x * x, **changes):
