@@ -8,8 +8,8 @@ trap 'rm -rf "$scratch"' EXIT
 
 "$root/.venv/bin/python" -m build --outdir "$scratch/dist" "$root" >"$scratch/build.log" 2>&1 ||
     { cat "$scratch/build.log"; exit 1; }
-"$root/.venv/bin/python" -m venv "$scratch/venv"
-"$scratch/venv/bin/pip" install --quiet --no-deps "$scratch"/dist/*.whl
+"$root/.venv/bin/python" -m venv --without-pip "$scratch/venv"
+"$root/.venv/bin/pip" --python "$scratch/venv/bin/python" install --quiet --no-deps "$scratch"/dist/*.whl
 # A folder that a .pth file names is not searched for others, so the checkout stays out.
 site='import sysconfig; print(sysconfig.get_path("purelib"))'
 "$root/.venv/bin/python" -c "$site" >"$("$scratch/venv/bin/python" -c "$site")/dependencies.pth"

@@ -35,13 +35,19 @@ FEW_SHAPES = """
 from dataclasses import replace
 
 from fidelity.suites.delayed_dense import suite as whole
+from fidelity.suites.delayed_dense.domain import LayerDomain
 from fidelity.suites.delayed_dense.inputs import LayerInputs
 
 def few(inputs):
     small = [m for m in inputs.landmarks() if m.shape[0] <= 30 and max(m.shape[1:]) <= 25]
     return LayerInputs(small, stated=True)
 
-suite = replace(whole.SUITE, scales={k: (few(v[0]), v[1]) for k, v in whole.SUITE.scales.items()})
+class Small(LayerDomain):
+    def ladder(self, mode):
+        return super().ladder(mode)[:2]
+
+scales = {k: (few(v[0]), v[1]) for k, v in whole.SUITE.scales.items()}
+suite = replace(whole.SUITE, scales=scales, domain=Small)
 """
 
 

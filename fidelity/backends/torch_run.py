@@ -7,21 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from fidelity.backends.call import DEVICES, Answer, Call, Place, require_outputs
 from fidelity.errors import CannotJudge
 
 AFTERWARDS: ContextVar[ExitStack] = ContextVar("afterwards")
 """What a function that is being differentiated wants undone, once its backward pass is over."""
-
-
-class EagerMode(TorchDispatchMode):
-    """Sees each operation of a run in which nothing is compiled."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch imports its compiler, for a second, to hide the mode from it
 
 
 def tensors_of(call: Call) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:

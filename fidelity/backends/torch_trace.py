@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 from torch.nn.modules import module as hooks
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from fidelity.backends import torch_kinds, torch_run
 from fidelity.backends.trace import INPUT, PART, Trace, users_line
@@ -19,7 +20,7 @@ from fidelity.backends.trees import leaves
 _COPIES = ("clone", "_to_copy")
 
 
-class Tracer(torch_run.EagerMode):
+class Tracer(TorchDispatchMode):
     """A node belongs to a storage, so a view is no new value unless it leaves something out."""
 
     def __init__(self, trace: Trace) -> None:

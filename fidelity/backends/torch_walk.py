@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.backends import mha
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from fidelity.backends import torch_kinds, torch_run
 from fidelity.backends.call import ON_CPU, UNIT, Answer, Call, Fault
@@ -56,7 +57,7 @@ def walk(function: Callable[..., Any], call: Call, rule: Rule) -> Answer:
     return rule.answer(arrays, {path: mode.error(value) for path, value in values.items()})
 
 
-class _Walk(torch_run.EagerMode):
+class _Walk(TorchDispatchMode):
     """Errors lie in a shadow of each storage, so views and writes through them need no care."""
 
     def __init__(self, rule: Rule) -> None:

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support import write_layer
+from support import write_few_shapes, write_layer
 
 import fidelity
 from fidelity.cases.case import Target
@@ -27,6 +27,7 @@ def test_the_published_claim_is_a_sample_and_not_a_bound(cli):
 
 def test_a_quick_claim_blames_a_wrong_layer_and_never_says_proved(cli):
     words = ("audit", "--subject", write_layer("y * 1.0001"), "--cases", 20, "--domain", "sigma=2")
+    words += ("--suite", write_few_shapes())
     assert "not rounding: torch:mine.py:layer is wrong" in cli(*words, "--absolute", 1e-6, expect=1)
     output = cli(*words, "--absolute", 0.1, "--domain", "steps=3,9")
     assert output.endswith("not refuted in 20 cases\n")

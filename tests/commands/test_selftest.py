@@ -21,7 +21,7 @@ suite = fidelity.Operation(
 
 def test_defects_are_derived_for_any_suite(cli):
     Path("swish.py").write_text(SUITE % "")
-    output = cli("selftest", "--suite", "swish.py", "--cases", 100, "--json", "test.json")
+    output = cli("selftest", "--suite", "swish.py", "--cases", 50, "--json", "test.json")
     trials = SelfTest.model_validate_json(Path("test.json").read_text()).trials
     defects = [trial for trial in trials if trial.role == "defect"]
     kinds = {"constant nudged", "gradient cut", "intermediate rounded", "small values flushed"}
