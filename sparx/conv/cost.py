@@ -14,6 +14,8 @@ CALL = 2_000_000
 """Starting a few small steps."""
 TILE = 4_000_000
 """The most numbers in one tile's input and output, which keeps it near the cache."""
+FRESH = 8_000_000
+"""A temporary of more numbers gets fresh pages in each call, which costs more than it saves."""
 SPECTRUM = 2**24
 """The most numbers of the transformed taps that exist at once."""
 
@@ -80,19 +82,23 @@ def _tiling(shape: Shape, count: int, block: int) -> Tiling:
     return Tiling(cost, block, blocks, rows, down, across, groups, transposed)
 
 
-def narrows(taps: int, inputs: int, outputs: int) -> bool:
+def narrows(shape: Shape) -> bool:
     """Whether the outputs are so few that all lags are best taken in one wide product."""
-    return taps <= 32 and outputs <= 48 and taps * outputs <= inputs
+    steps, batch, inputs, outputs, taps = shape
+    few = taps <= 32 and outputs <= 48 and taps * outputs <= inputs
+    return few and steps * batch * taps * outputs < FRESH
 
 
-def by_recording(taps: int, inputs: int, size: int) -> bool:
+def by_recording(shape: Shape) -> bool:
     """Whether two transpositions pay, so that the lags of these few inputs lie side by side."""
-    return taps >= 4 and inputs <= 20 and 50_000 < size < TILE
+    steps, batch, inputs, outputs, taps = shape
+    few = taps >= 4 and inputs <= 20 and outputs <= 16 * taps
+    return few and 50_000 < steps * batch * inputs < TILE and steps * batch * outputs < FRESH
 
 
 def direct(shape: Shape) -> float:
     steps, batch, inputs, outputs, taps = shape
-    row = (inputs + MOVE) * outputs if narrows(taps, inputs, outputs) else _product(shape)
+    row = (inputs + MOVE) * outputs if narrows(shape) else _product(shape)
     return 1.15 * taps * (steps * batch * row + MOVE * inputs * outputs)
 
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from flax.typing import PrecisionLike
 
-from sparx.conv.cost import by_recording, narrows
+from sparx.conv.cost import Shape, by_recording, narrows
 
 _LAYOUT = ("NWC", "WIO", "NWC")
 
@@ -62,7 +62,8 @@ def slide(
     steps, batch, inputs = x.shape
     if len(taps) == 1 and not any(pads):
         return jnp.tensordot(x, taps[0], 1, precision=precision)
-    if narrows(*taps.shape):
+    shape = Shape(steps, batch, inputs, taps.shape[2], len(taps))
+    if narrows(shape):
         side_by_side = taps.swapaxes(0, 1).reshape(inputs, -1)
         each = jnp.matmul(x.reshape(-1, inputs), side_by_side, precision=precision)
         each = each.reshape(steps, batch, len(taps), -1)
@@ -75,7 +76,7 @@ def slide(
         return sum(parts[1:], parts[0]).astype(x.dtype)
     if _is_algorithm(precision):
         return _by_products(x, taps, pads, precision, loops=True)
-    if by_recording(len(taps), inputs, x.size):
+    if by_recording(shape):
         return jax.lax.conv_general_dilated(
             x.swapaxes(0, 1), taps, (1,), [pads], None, None, _LAYOUT, precision=precision
         ).swapaxes(0, 1)
