@@ -49,7 +49,7 @@ def deliver(
     small = x.size * outputs <= 50_000
     unrolled = min(inputs, UNROLLED) if small else UNROLLED // (1 + (inputs <= UNROLLED))
     passes = max(-(-inputs // unrolled), 1 if small else 2)
-    most = max(1, (SHORT_RUN if outputs >= 128 else RUN) // steps)
+    most = max(1, (SHORT_RUN if outputs > 128 else RUN) // steps)
     # A power of two divides the usual batches, and then keeps the reads aligned.
     chunks, rows = even_parts(batch, 1 << most.bit_length() - 1)
     spare = passes * unrolled - inputs

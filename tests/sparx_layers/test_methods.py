@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import apply, arrays, by_definition
 
-from sparx.conv import cost, spectral
+from sparx.conv import cost, deployed, spectral
 from sparx.conv.routes import routes
 from sparx.functional import delayed_dense
 from sparx.platforms import forms_of
@@ -179,3 +179,21 @@ def test_the_deployed_gradients_need_no_dense_convolution(streamed, traced):
     got, wanted = (each(params, x, 0.0) for each in slopes)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=2e-3), got, wanted)
     assert traced or "convolution" not in slopes[0].lower(params, x, 0.0).as_text()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "form", "sigma"),
+    [
+        ((90, 40, 15, 9, 5), cost.by_recording, 0.8),
+        ((9, 3, 40, 4, 5), cost.narrows, 0.8),
+        ((70, 11, 5, 130, 5), lambda s: s.steps * s.batch > deployed.SHORT_RUN, 0),
+    ],
+    ids=["by recording", "one wide product", "short runs"],
+)
+def test_the_forms_for_particular_shapes_follow_the_definition(sizes, form, sigma):
+    steps, batch, inputs, outputs, taps = sizes
+    assert form(cost.Shape(*sizes))
+    x, params = arrays(steps, (batch,), inputs, outputs, taps - 1)
+    got = jax.jit(lambda x: apply(params, x, sigma, taps - 1, method="direct"))(x)
+    expected = jax.jit(lambda x: by_definition(params, x, sigma, taps - 1))(x)
+    np.testing.assert_allclose(got, expected, atol=2e-5)
