@@ -1,5 +1,6 @@
 """What a first run shows of a reference: its outputs, its state, and what has a gradient."""
 
+import math
 import re
 import warnings
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,9 @@ from fidelity.text import listed
 
 MOST_TRIED = 64
 """Of more inputs than this, it is not worth finding out which one has no gradient."""
+
+COINCIDENCE = 64
+"""Two runs of dropout can agree on a few elements, so runs are repeated to cover this many."""
 
 _NO_GRADIENT = re.compile(
     r"Reverse-mode differentiation does not work|do not support JVP|Differentiation rule for"
@@ -55,7 +59,9 @@ def outputs(side: Subject, call: Call) -> Arrays:
             with refusing_autocast():
                 run(side, call)
         found = run(side, call).values
-        require_repeatable(side, call, found)
+        largest = max((a.size for a in (*call.arrays.values(), *found.values())), default=1)
+        for _ in range(math.ceil(COINCIDENCE / max(largest, 1))):
+            require_repeatable(side, call, found)
     floats = {path: array for path, array in call.arrays.items() if is_float(array)}
     if empty := [path for path, array in (floats | found).items() if not array.size]:
         raise CannotJudge(f"{empty[0]} is empty, so there is nothing to judge")

@@ -74,7 +74,7 @@ def port(x):
     return x * GAIN
 
 suite = fidelity.Operation(
-    "copy", subject=("torch", port), reference=("torch", lambda x: x * 1.0), float64=False,
+    "copy", subject=("numpy", port), reference=("numpy", lambda x: x * 1.0), float64=False,
     inputs={"x": fidelity.Input("N")}, output="N", sizes={"N": (1, 9)},
 )
 """

@@ -98,6 +98,14 @@ def test_a_bad_declaration_is_named(declare, message):
         declare()
 
 
+def test_dropout_on_one_element_is_noticed_whatever_the_seed():
+    with torch.random.fork_rng([]):
+        for seed in range(8):
+            torch.manual_seed(seed)
+            with pytest.raises(fidelity.CannotJudge, match="random numbers"):
+                declared(Input(""), F.dropout)
+
+
 def declared(x, reference=torch.sin):
     return Operation("x", subject=("jax", jnp.sin), reference=("torch", reference), inputs={"x": x})
 

@@ -67,6 +67,7 @@ def test_bfloat16(sigma, options):
 
 @PATHS
 @pytest.mark.parametrize("steps", [4, 12])
+@pytest.mark.usefixtures("unoptimised")
 def test_first_and_second_derivatives_in_both_modes(sigma, options, steps):
     with jax.enable_x64():
         point = arrays(steps, dtype=np.float64)
@@ -95,6 +96,7 @@ def test_first_and_second_derivatives_in_both_modes(sigma, options, steps):
 
 @PATHS
 @pytest.mark.parametrize("axes", [(None, 0), (0, None), (0, 0)])
+@pytest.mark.usefixtures("unoptimised")
 def test_vmap_inside_and_outside_a_gradient(sigma, options, axes):
     many = jax.tree.map(lambda *each: np.stack(each), *(arrays(seed=n)[::-1] for n in range(3)))
     operands = [
